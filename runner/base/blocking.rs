@@ -38,7 +38,7 @@ impl Waiter {
         let future = self.cancel.run_until_cancelled(Box::pin(future));
         let outcome = match self.listener.clone() {
             Some(listener) => {
-                let future = lock::telling(move |message| listener(message), future);
+                let future = lock::with_listener(move |message| listener(message), future);
                 self.runtime.block_on(future)
             }
             None => self.runtime.block_on(future),

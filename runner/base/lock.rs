@@ -32,7 +32,7 @@ pub fn listener() -> Option<Listener> {
 }
 
 /// Runs `work`, whose waits are told to `listener` as Markdown. Other waits go to the log.
-pub async fn telling<T>(
+pub async fn with_listener<T>(
     listener: impl Fn(&str) + Send + Sync + 'static,
     work: impl Future<Output = T>,
 ) -> T {

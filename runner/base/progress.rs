@@ -21,7 +21,7 @@ static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
 const MAX_HELD: usize = 1000;
 
 /// Keeps all of ours off the screen until `work` is done.
-pub async fn holding_back<T>(work: impl Future<Output = T>) -> T {
+pub async fn with_output_paused<T>(work: impl Future<Output = T>) -> T {
     *task::lock(&HELD) = Some(Vec::new());
     BARS.set_draw_target(ProgressDrawTarget::hidden());
     let done = work.await;

@@ -12,7 +12,7 @@ use crate::base::disk;
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::folders::Task;
-use crate::fronts::terminal::Events;
+use crate::fronts::terminal::JsonPrinter;
 use crate::session::detached::{Detached, RunInfo};
 
 /// Starts the run in the background with `prompt` as its input, and says how to follow it.
@@ -49,7 +49,7 @@ pub fn start(
     spawn().context(|| "cannot start the run")?;
 
     if as_json {
-        Events::print(
+        JsonPrinter::print(
             "detached",
             &json!({ "agent": info.launch.agent, "task": name, "folder": info.folder }),
         );

@@ -8,7 +8,7 @@ use crate::base::home::Home;
 use crate::base::progress::size;
 use crate::engine::Engine;
 use crate::session::detached::Detached;
-use crate::upkeep::prune::{self, Item, Reach};
+use crate::upkeep::prune::{self, Item, Scope};
 use crate::workspace::history::{History, Status, StoredWorkspace};
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ impl Args {
             super::tidy::catch_up(&engine, home).await;
         }
 
-        let reach = Reach {
+        let reach = Scope {
             all: self.all,
             state: self.state,
             work: self.work,

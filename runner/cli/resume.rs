@@ -10,7 +10,7 @@ use crate::session::detached::Detached;
 /// Returns the folders in which the resumed session goes on, or `folders` if none is resumed.
 pub fn folders(launcher: &Launcher, folders: Folders, resume: Option<&Resume>) -> Folders {
     match resume {
-        Some(resume) => session::as_begun(launcher, folders, resume.session.as_deref()),
+        Some(resume) => session::folders_of_session(launcher, folders, resume.session.as_deref()),
         None => folders,
     }
 }

@@ -11,7 +11,7 @@ use crate::base::home::Home;
 use crate::base::progress::{self, Progress};
 use crate::base::{task, text};
 use crate::folders::Task;
-use crate::fronts::review::{Action, Review, Screen, Work};
+use crate::fronts::review::{Action, Review, Screen, TaskReview};
 use crate::fronts::tty;
 use crate::session::offer;
 use crate::session::store::{Front, Record, Store};
@@ -72,7 +72,8 @@ impl Reviewer<'_> {
     async fn run_until_quit(&mut self, mut review: Review) -> Result<()> {
         loop {
             let action;
-            (review, action) = Box::pin(progress::holding_back(self.next_action(review))).await?;
+            (review, action) =
+                Box::pin(progress::with_output_paused(self.next_action(review))).await?;
             if action == Action::Quit {
                 return Ok(());
             }
@@ -118,7 +119,7 @@ impl Reviewer<'_> {
     }
 
     /// Reads the tasks that have news, or `all` of them, and says whether there were any.
-    async fn refresh(&mut self, works: &mut Vec<Work>, all: bool) -> Result<bool> {
+    async fn refresh(&mut self, works: &mut Vec<TaskReview>, all: bool) -> Result<bool> {
         let mut has_news = false;
         for task in task_list::find(self.home, |folder| self.here.starts_with(folder)).await? {
             let Some(copy) = task.copy.clone().filter(|copy| !copy.is_stray()) else {
@@ -142,7 +143,7 @@ impl Reviewer<'_> {
             let position = known.unwrap_or(works.len());
             match works.get_mut(position) {
                 Some(work) => work.update(changes),
-                None => works.push(Work::new(
+                None => works.push(TaskReview::new(
                     format!("{} ({})", task.name, task.agent),
                     changes,
                 )),

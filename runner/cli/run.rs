@@ -19,8 +19,8 @@ use crate::base::home::Home;
 use crate::base::{task, text};
 use crate::folders::{Folders, Task};
 use crate::fronts::terminal::{
-    Audience, Conversation, Ending, Events, Halt, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
-    Resume, View,
+    CancelReason, Conversation, Ending, JsonPrinter, LAST_OUTPUT_TIMEOUT, Person, Prompt, Recorder,
+    Resume, TurnObserver, View,
 };
 use crate::machine::{Launcher, Mode};
 use crate::session::acp::StopReason;
@@ -145,9 +145,9 @@ impl Args {
         self,
         ending: Ending,
         summary: Option<Summary>,
-        halted: impl Future<Output = Halt>,
+        halted: impl Future<Output = CancelReason>,
     ) {
-        let was_halted = matches!(ending, Ending::Halted(_) | Ending::Abandoned(_));
+        let was_halted = matches!(ending, Ending::Cancelled(_) | Ending::Abandoned(_));
         let gave_up = async {
             if !was_halted {
                 halted.await;
@@ -215,7 +215,7 @@ impl Args {
         folders: Folders,
         machines: &Arc<EngineMachines>,
         run: Option<&Detached>,
-        mut halted: impl Future<Output = Halt> + Unpin,
+        mut halted: impl Future<Output = CancelReason> + Unpin,
     ) -> Result<Ending> {
         let mut options = self.session.terminal_options()?;
         options.gate.has_no_menu = true;
@@ -233,7 +233,7 @@ impl Args {
         let opened = tokio::select! {
             opened = open => opened,
             // Closing would wait for a build. Whatever has started ends with our links.
-            halt = &mut halted => return Ok(Ending::Halted(halt)),
+            halt = &mut halted => return Ok(Ending::Cancelled(halt)),
         };
 
         let taken = async {
@@ -267,7 +267,7 @@ impl Args {
         if self.apply && folders.is_copy {
             let found = tokio::select! {
                 found = Box::pin(Unreviewed::find(&launcher, &folders)) => found?,
-                halt = halted => return Ok(Ending::Halted(halt)),
+                halt = halted => return Ok(Ending::Cancelled(halt)),
             };
             // Once the writing has begun, a signal waits for its end.
             if let Some(found) = found {
@@ -285,17 +285,17 @@ impl Args {
         session: &str,
         folders: &Folders,
         run: Option<&Detached>,
-    ) -> Arc<Mutex<dyn Audience>> {
+    ) -> Arc<Mutex<dyn TurnObserver>> {
         if !self.json {
             let mut view = View::for_run(folders.cwd());
             view.wait();
             return Arc::new(Mutex::new(view));
         }
         let event = json!({ "agent": self.agent, "sessionId": session, "cwd": folders.cwd() });
-        Events::print("session", &event);
+        JsonPrinter::print("session", &event);
         match run {
             Some(run) => Arc::new(Mutex::new(Recorder::new(run.clone()))),
-            None => Arc::new(Mutex::new(Events)),
+            None => Arc::new(Mutex::new(JsonPrinter)),
         }
     }
 
@@ -326,7 +326,7 @@ impl Args {
             output::note(&summary.line());
         }
         if self.json {
-            Events::print("end", &event);
+            JsonPrinter::print("end", &event);
         }
     }
 
@@ -382,25 +382,28 @@ fn outcome(ending: &Ending) -> (&'static str, u8) {
         Ending::Stopped(StopReason::MaxTokens) => ("max_tokens", 4),
         Ending::Stopped(StopReason::MaxTurnRequests) => ("max_turn_requests", 5),
         Ending::Stopped(_) => ("cancelled", 6),
-        Ending::Halted(halt) | Ending::Abandoned(halt) => match halt {
-            Halt::TimedOut => ("timeout", 124),
-            Halt::Interrupted => ("interrupted", 130),
-            Halt::Terminated => ("terminated", 143),
+        Ending::Cancelled(halt) | Ending::Abandoned(halt) => match halt {
+            CancelReason::TimedOut => ("timeout", 124),
+            CancelReason::Interrupted => ("interrupted", 130),
+            CancelReason::Terminated => ("terminated", 143),
         },
     }
 }
 
 /// Catches the signals from now on. The returned future waits for one of them, for the timeout, or
 /// until the detached run is asked to end.
-fn halt(timeout: Option<Duration>, run: Option<Detached>) -> Result<impl Future<Output = Halt>> {
+fn halt(
+    timeout: Option<Duration>,
+    run: Option<Detached>,
+) -> Result<impl Future<Output = CancelReason>> {
     let signalled = signals::catch().context(|| "cannot catch signals")?;
     let deadline = tokio::time::sleep(timeout.unwrap_or(Duration::MAX));
     Ok(async move {
         let stopped = OptionFuture::from(run.as_ref().map(Detached::stopped));
         tokio::select! {
             halt = signalled => halt,
-            Some(()) = stopped => Halt::Terminated,
-            () = deadline => Halt::TimedOut,
+            Some(()) = stopped => CancelReason::Terminated,
+            () = deadline => CancelReason::TimedOut,
         }
     })
 }

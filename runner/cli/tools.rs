@@ -97,7 +97,7 @@ impl Args {
         if !self.json && !packages.is_empty() {
             output::print(format!("from apt: {}", packages.join(" ")));
         }
-        for note in sets.filter_map(|set| installed(set)?.compromise()) {
+        for note in sets.filter_map(|set| installed(set)?.differences()) {
             output::note(&note);
         }
         output::fail_on_any(failures)

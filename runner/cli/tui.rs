@@ -43,7 +43,7 @@ impl Args {
         let folders = self.session.machine.folders(&launcher)?;
         let machine = Box::pin(launcher.start(folders, Purpose::Agent)).await?;
         let (terminal, interjections) = tty::Terminal::new();
-        session::introduce(&machine, &launcher, terminal);
+        session::connect_respondent(&machine, &launcher, terminal);
         let ended = Box::pin(self.take_turn(&machine, interjections)).await;
         let copies: Vec<_> = machine
             .copies()
@@ -67,7 +67,7 @@ impl Args {
     async fn take_turn(
         &self,
         machine: &Machine,
-        interjections: tty::Interjections,
+        interjections: tty::Overlays,
     ) -> Result<(Status, u64)> {
         let (command, _servers) = machine.tui(&self.arguments).await?;
         let mut notices = machine.prepare_tools(&output::note).await;
@@ -106,7 +106,7 @@ impl Args {
                 }
             }
         };
-        let ended = progress::holding_back(Box::pin(tty::attach_with(
+        let ended = progress::with_output_paused(Box::pin(tty::attach_with(
             command,
             |spawn| machine.spawn(spawn),
             sync,

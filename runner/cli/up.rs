@@ -156,8 +156,8 @@ pub async fn chat(
         }
         let machines = EngineMachines::new();
         let client = Client::start(launcher.clone(), machines.clone(), options.clone());
-        let talk = terminal::talk(&client, &machines, folders, resume.as_ref());
-        let Err(failure) = Box::pin(talk).await else {
+        let run_chat = terminal::run_chat(&client, &machines, folders, resume.as_ref());
+        let Err(failure) = Box::pin(run_chat).await else {
             return Ok(());
         };
 

@@ -37,7 +37,7 @@ pub async fn judge(call: &mut Call, channel: &Channel, machine: &dyn Machine) ->
     };
 
     if request.content.is_none() && channel.launcher().agent.row.reads_before_creating {
-        let found = machine.own_file(request.path.clone(), None).await;
+        let found = machine.read_or_write_file(request.path.clone(), None).await;
         if found.is_err_and(|failure| failure.kind() == io::ErrorKind::NotFound) {
             return Some(Verdict::Answer(Ok(json!({ "content": "" }))));
         }
@@ -101,7 +101,10 @@ impl FileRequest {
 
     /// Reads or writes the file in the machine, and returns the agent's answer.
     async fn run_in(self, machine: &dyn Machine) -> Answer {
-        match machine.own_file(self.path.clone(), self.content).await {
+        match machine
+            .read_or_write_file(self.path.clone(), self.content)
+            .await
+        {
             Ok(Some(text)) => Ok(json!({ "content": select_lines(&text, self.line, self.limit) })),
             Ok(None) => Ok(json!({})),
             Err(failure) => Err(file_error(&self.path, &failure)),

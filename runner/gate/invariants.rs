@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::scripted::{Pipe, Rig};
+use super::scripted::{Pipe, TestGate};
 use crate::machine::Mode;
 
 /// Checks the gate while an untrusted folder's agent prints these bytes in mid-turn and exits, and
@@ -13,10 +13,10 @@ pub fn check(printed: &[u8]) -> Vec<Value> {
         .enable_time()
         .build();
     runtime.expect("a runtime starts").block_on(async {
-        let mut rig = Rig::new();
-        let mut editor = rig.editor(Mode::Restricted).await;
-        let (mut bystander, own) = rig.open(&mut editor, true).await;
-        let (mut suspect, alias) = rig.open(&mut editor, false).await;
+        let mut test_gate = TestGate::new();
+        let mut editor = test_gate.editor(Mode::Restricted).await;
+        let (mut bystander, own) = test_gate.open(&mut editor, true).await;
+        let (mut suspect, alias) = test_gate.open(&mut editor, false).await;
         for (id, session) in [("bystander", &own), ("suspect", &alias)] {
             editor
                 .call(
@@ -34,7 +34,7 @@ pub fn check(printed: &[u8]) -> Vec<Value> {
             until_lost(&mut editor, &alias)
         );
         for message in &received {
-            check_message(message, &rig);
+            check_message(message, &test_gate);
             assert_ne!(message["params"]["sessionId"], *own);
         }
         let answers = |id: &str| {
@@ -84,7 +84,7 @@ async fn until_lost(editor: &mut Pipe, session: &str) -> Vec<Value> {
 }
 
 /// Checks that a message has no forbidden method, and no location outside the untrusted folder.
-fn check_message(message: &Value, rig: &Rig) {
+fn check_message(message: &Value, test_gate: &TestGate) {
     let fields = message.as_object().expect("a message is an object");
     let methods = fields
         .iter()
@@ -118,7 +118,10 @@ fn check_message(message: &Value, rig: &Rig) {
             .and_then(Value::as_str)
             .unwrap_or_default();
         assert!(
-            rig.untrusted.join(path).starts_with(&rig.untrusted),
+            test_gate
+                .untrusted
+                .join(path)
+                .starts_with(&test_gate.untrusted),
             "{path}"
         );
     }

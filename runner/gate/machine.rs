@@ -26,12 +26,17 @@ pub trait Machines: Send + Sync {
     fn start(self: Arc<Self>, channel: Channel) -> BoxFuture<'static, Result<Arc<dyn Machine>>>;
 
     /// Returns the folders in which a stored session can go on, if the editor names these.
-    fn as_begun(&self, _launcher: &Launcher, folders: Folders, _session: &str) -> Folders {
+    fn folders_of_session(
+        &self,
+        _launcher: &Launcher,
+        folders: Folders,
+        _session: &str,
+    ) -> Folders {
         folders
     }
 
     /// Returns whether the agent has taken a turn in these folders.
-    fn has_past(&self, _launcher: &Launcher, _folders: &Folders) -> bool {
+    fn has_history(&self, _launcher: &Launcher, _folders: &Folders) -> bool {
         false
     }
 
@@ -62,7 +67,7 @@ pub trait Machine: Send + Sync {
         self: Arc<Self>,
         session: String,
         prompt: Prompt,
-    ) -> BoxFuture<'static, Result<Begun>>;
+    ) -> BoxFuture<'static, Result<PreparedTurn>>;
 
     /// Returns the slash commands that [`Machine::run_command`] takes.
     fn commands(&self) -> &'static [Command] {
@@ -98,7 +103,7 @@ pub trait Machine: Send + Sync {
     }
 
     /// Reads a text in the machine, or with `content` writes it.
-    fn own_file(
+    fn read_or_write_file(
         &self,
         _path: PathBuf,
         _content: Option<String>,
@@ -133,7 +138,7 @@ pub struct Prompt {
 }
 
 /// What a machine returns when it is ready for a turn.
-pub struct Begun {
+pub struct PreparedTurn {
     /// The prompt's links, as they are in the machine.
     pub links: Vec<String>,
     /// Words for the agent, which go at the end of the prompt.

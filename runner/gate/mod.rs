@@ -40,7 +40,7 @@ pub use channel::Channel;
 use from_editor::Router;
 use jsonrpc::{Body, Call, Hop, Lines, Message, Outbox, Parsed, code};
 pub use jsonrpc::{OWN_META, Trace};
-pub use machine::{AfterTurn, AgentProcess, Begun, Command, Machine, Machines, Prompt};
+pub use machine::{AfterTurn, AgentProcess, Command, Machine, Machines, PreparedTurn, Prompt};
 pub use peer::has_capability;
 pub use policy::handshake::{LOGIN_WORD, method_handle, names_command};
 pub use policy::permission;

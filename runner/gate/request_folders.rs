@@ -58,7 +58,7 @@ pub fn resolve(gate: &Gate, machines: &dyn Machines, call: &mut Call) -> Result<
         {
             folders.task = Some(task);
         }
-        folders = machines.as_begun(launcher, folders, table::own_id(session));
+        folders = machines.folders_of_session(launcher, folders, table::own_id(session));
     }
 
     params["cwd"] = folders.cwd().into();
@@ -103,7 +103,7 @@ fn untrusted_project(launcher: &Launcher, machines: &dyn Machines) -> Option<Fol
     if launcher.makes_tasks() {
         here.task = None;
     }
-    if here.trusted || !machines.has_past(launcher, &here) {
+    if here.trusted || !machines.has_history(launcher, &here) {
         return None;
     }
     Some(here)

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines};
 use tokio::sync::{RwLock, mpsc, oneshot};
 
 use super::jsonrpc::Answer;
-use super::{AfterTurn, AgentProcess, Begun, Channel, Machine, Machines, Options};
+use super::{AfterTurn, AgentProcess, Channel, Machine, Machines, Options, PreparedTurn};
 use crate::base::failure::{Failure, Result};
 use crate::base::home::Home;
 use crate::base::task::lock;
@@ -24,7 +24,7 @@ use crate::network::mcp::Ticket;
 const PIPE_SIZE: usize = 64 << 10;
 
 /// A runner home with the agent `mine`, and a folder of each kind of trust.
-pub struct Rig {
+pub struct TestGate {
     pub home: Home,
     pub trusted: PathBuf,
     pub untrusted: PathBuf,
@@ -33,7 +33,7 @@ pub struct Rig {
     _root: tempfile::TempDir,
 }
 
-/// The machines of a [`Rig`], and the controls that a test has over them.
+/// The machines of a [`TestGate`], and the controls that a test has over them.
 pub struct Scripted {
     /// What the machines were asked to do, in order.
     pub log: Mutex<Vec<&'static str>>,
@@ -57,7 +57,7 @@ pub struct Pipe {
     alive: Option<oneshot::Sender<()>>,
 }
 
-impl Rig {
+impl TestGate {
     pub fn new() -> Self {
         let temporary = tempfile::tempdir().expect("there is a temporary folder");
         let root = temporary.path().canonicalize().expect("it was just made");
@@ -311,7 +311,7 @@ impl Machine for InMemory {
         self: Arc<Self>,
         _: String,
         _: super::Prompt,
-    ) -> BoxFuture<'static, Result<Begun>> {
+    ) -> BoxFuture<'static, Result<PreparedTurn>> {
         Box::pin(async move {
             let machines = self.machines.clone();
             drop(machines.sync.read().await);
@@ -320,7 +320,7 @@ impl Machine for InMemory {
                 machines.note("after turn");
                 ready(()).boxed()
             });
-            Ok(Begun {
+            Ok(PreparedTurn {
                 links: Vec::new(),
                 news: None,
                 after,

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
 use super::invariants::check;
-use super::scripted::{Pipe, Rig};
+use super::scripted::{Pipe, TestGate};
 use crate::base::task::lock;
 use crate::machine::Mode;
 
@@ -90,9 +90,9 @@ fn ended() -> Value {
 
 #[tokio::test]
 async fn a_message_that_is_too_deep_or_too_crowded_fails_its_request() {
-    let mut rig = Rig::new();
-    let mut editor = rig.editor(Mode::Restricted).await;
-    let (mut agent, session) = rig.open(&mut editor, true).await;
+    let mut test_gate = TestGate::new();
+    let mut editor = test_gate.editor(Mode::Restricted).await;
+    let (mut agent, session) = test_gate.open(&mut editor, true).await;
     for result in [
         "[".repeat(100_000) + &"]".repeat(100_000),
         format!("[{}0]", "0,".repeat(2_100_000)),
@@ -109,10 +109,10 @@ async fn a_message_that_is_too_deep_or_too_crowded_fails_its_request() {
 
 #[tokio::test]
 async fn two_machines_that_choose_the_same_ids_are_told_apart() {
-    let mut rig = Rig::new();
-    let mut editor = rig.editor(Mode::Restricted).await;
-    let (mut first, own) = rig.open(&mut editor, true).await;
-    let (mut second, alias) = rig.open(&mut editor, false).await;
+    let mut test_gate = TestGate::new();
+    let mut editor = test_gate.editor(Mode::Restricted).await;
+    let (mut first, own) = test_gate.open(&mut editor, true).await;
+    let (mut second, alias) = test_gate.open(&mut editor, false).await;
     assert_ne!(own, alias);
 
     let mut questions = Vec::new();
@@ -142,9 +142,9 @@ async fn two_machines_that_choose_the_same_ids_are_told_apart() {
 
 #[tokio::test]
 async fn an_agent_that_exits_fails_its_turn_and_has_its_question_withdrawn() {
-    let mut rig = Rig::new();
-    let mut editor = rig.editor(Mode::Restricted).await;
-    let (mut agent, session) = rig.open(&mut editor, true).await;
+    let mut test_gate = TestGate::new();
+    let mut editor = test_gate.editor(Mode::Restricted).await;
+    let (mut agent, session) = test_gate.open(&mut editor, true).await;
     prompt(&mut editor, "turn", &session).await;
     agent.expect("session/prompt").await;
     agent.ask(1, &["allow_once"]).await;
@@ -170,10 +170,10 @@ async fn an_agent_that_exits_fails_its_turn_and_has_its_question_withdrawn() {
 
 #[tokio::test]
 async fn a_cancel_during_the_sync_ends_the_turn_before_the_agent_hears_of_it() {
-    let mut rig = Rig::new();
-    let mut editor = rig.editor(Mode::Restricted).await;
-    let (mut agent, session) = rig.open(&mut editor, false).await;
-    let sync = rig.machines.sync.clone().write_owned().await;
+    let mut test_gate = TestGate::new();
+    let mut editor = test_gate.editor(Mode::Restricted).await;
+    let (mut agent, session) = test_gate.open(&mut editor, false).await;
+    let sync = test_gate.machines.sync.clone().write_owned().await;
     prompt(&mut editor, "cancelled", &session).await;
     editor
         .call((), "session/cancel", json!({ "sessionId": session }))
@@ -185,15 +185,18 @@ async fn a_cancel_during_the_sync_ends_the_turn_before_the_agent_hears_of_it() {
     prompt(&mut editor, "taken", &session).await;
     agent.serve("session/prompt", ended()).await;
     assert_eq!(editor.next().await["id"], "taken");
-    assert_eq!(lock(&rig.machines.log)[2..], ["before turn", "after turn"]);
+    assert_eq!(
+        lock(&test_gate.machines.log)[2..],
+        ["before turn", "after turn"]
+    );
 }
 
 #[tokio::test]
 async fn no_mode_answers_always() {
-    let mut rig = Rig::new();
+    let mut test_gate = TestGate::new();
     for mode in [Mode::Unrestricted, Mode::FullAccess] {
-        let mut editor = rig.editor(mode).await;
-        let (mut agent, _) = rig.open(&mut editor, true).await;
+        let mut editor = test_gate.editor(mode).await;
+        let (mut agent, _) = test_gate.open(&mut editor, true).await;
         agent.ask(1, &["allow_always", "allow_once"]).await;
         assert_eq!(
             agent.next().await["result"]["outcome"]["optionId"],
@@ -202,8 +205,8 @@ async fn no_mode_answers_always() {
         agent.ask(2, &["allow_always", "reject_once"]).await;
         editor.expect("session/request_permission").await;
     }
-    let mut editor = rig.editor(Mode::DryRun).await;
-    let (mut agent, _) = rig.open(&mut editor, true).await;
+    let mut editor = test_gate.editor(Mode::DryRun).await;
+    let (mut agent, _) = test_gate.open(&mut editor, true).await;
     agent.ask(1, &["allow_once", "reject_always"]).await;
     assert_eq!(
         agent.next().await["result"]["outcome"]["outcome"],
@@ -213,40 +216,43 @@ async fn no_mode_answers_always() {
 
 #[tokio::test]
 async fn a_sign_in_before_the_session_starts_no_machine_of_its_own() {
-    let mut rig = Rig::new();
+    let mut test_gate = TestGate::new();
     let sign_in = json!({ "methodId": "key" });
-    let mut editor = rig.editor(Mode::Restricted).await;
+    let mut editor = test_gate.editor(Mode::Restricted).await;
     editor.call(1, "authenticate", sign_in.clone()).await;
-    let mut agent = rig.agent().await;
+    let mut agent = test_gate.agent().await;
     agent.serve("authenticate", json!({})).await;
     assert_eq!(editor.next().await["result"], json!({}));
     editor
-        .call(2, "session/new", json!({ "cwd": rig.trusted }))
+        .call(2, "session/new", json!({ "cwd": test_gate.trusted }))
         .await;
     agent.expect("session/new").await;
 
     // Now the answer is known, so it waits for the session's machine, wherever that is.
-    let mut editor = rig.editor(Mode::Restricted).await;
+    let mut editor = test_gate.editor(Mode::Restricted).await;
     editor.call(1, "authenticate", sign_in.clone()).await;
     assert_eq!(editor.next().await["result"], json!({}));
-    assert_eq!(*lock(&rig.machines.log), ["start with no folder", "start"]);
+    assert_eq!(
+        *lock(&test_gate.machines.log),
+        ["start with no folder", "start"]
+    );
     editor
-        .call(2, "session/new", json!({ "cwd": rig.trusted }))
+        .call(2, "session/new", json!({ "cwd": test_gate.trusted }))
         .await;
-    let mut agent = rig.agent().await;
+    let mut agent = test_gate.agent().await;
     assert_eq!(agent.serve("authenticate", json!({})).await, sign_in);
     agent.expect("session/new").await;
 
     // An untrusted folder's machine is told of none.
-    rig.open(&mut editor, false).await;
+    test_gate.open(&mut editor, false).await;
 }
 
 #[tokio::test]
 async fn only_an_untrusted_folders_images_are_broken() {
-    let mut rig = Rig::new();
-    let mut editor = rig.editor(Mode::Restricted).await;
+    let mut test_gate = TestGate::new();
+    let mut editor = test_gate.editor(Mode::Restricted).await;
     for (is_trusted, image) in [(true, "![a](b)"), (false, "! [a](b)")] {
-        let (mut agent, _) = rig.open(&mut editor, is_trusted).await;
+        let (mut agent, _) = test_gate.open(&mut editor, is_trusted).await;
         agent.say("Vec<ImgData> vec![1] <img> ![a](b)\n").await;
         let said = editor.next().await["params"]["update"]["content"]["text"].take();
         assert_eq!(said, format!("Vec<ImgData> vec![1] <img> {image}\n"));

@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use super::activity;
 use super::channel::Channel;
 use super::jsonrpc::{Answer, Body, Message, code, error_of};
-use super::machine::{AfterTurn, Begun, Machine, Prompt};
+use super::machine::{AfterTurn, Machine, PreparedTurn, Prompt};
 use super::peer::Job;
 use crate::base::failure::Result;
 use crate::base::task::{self, lock};
@@ -253,7 +253,7 @@ impl SessionQueue {
         };
         let machine = self.turns.machine.clone();
         let before = machine.before_turn(self.session.clone(), Prompt { text, links });
-        let Begun { links, news, after } = match self.run_cancellable(before, stop).await? {
+        let PreparedTurn { links, news, after } = match self.run_cancellable(before, stop).await? {
             Ok(begun) => begun,
             Err(failure) => return Some(Err(failure)),
         };

@@ -98,7 +98,7 @@ impl Link {
     }
 
     /// Sends the notices of kills for memory to `listener` as Markdown, in place of the log.
-    pub fn tell_of_kills(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+    pub fn on_memory_kill(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
         let _ = self.board.reports.listener.set(Box::new(listener));
     }
 

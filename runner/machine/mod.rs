@@ -92,7 +92,7 @@ pub struct Machine {
     /// What it must hand over if it is a spare.
     endpoints: spare::Endpoints,
     /// The running agent of the spare that it was, until that is taken.
-    warm: Mutex<Option<spare::Warm>>,
+    warm: Mutex<Option<spare::StartedAgent>>,
 }
 
 impl Machine {

@@ -64,7 +64,7 @@ pub(super) struct Provisions {
     /// The digest of all these provisions, which tells whether a spare has the same.
     pub digest: String,
     /// The agent of the spare that was claimed, whose machine has been given its files already.
-    pub warm: Option<spare::Warm>,
+    pub warm: Option<spare::StartedAgent>,
 }
 
 /// The machine's side of the network, before any port is open.
@@ -233,7 +233,7 @@ async fn open(
     let mut template = make_template(agent, folders, provisions, egress, locale);
     if let Some(toolchains::ToolServer { tools, .. }) = &toolchains {
         tools.equip(&mut template);
-        network.groups.learn_with(tools);
+        network.groups.set_toolchains(tools);
     }
 
     let without_secrets = environment::without_secrets(template.clone(), agent);

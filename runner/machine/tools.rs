@@ -90,7 +90,7 @@ pub async fn offers(machine: &Machine, requested: &[Value]) -> Result<Vec<(Strin
             && !is_taken(&offers, name)
         {
             let offer = Offer::relay(Upstream::start(name, transport), notifies);
-            offers.push((name.to_owned(), offer.with_only(server.tools.clone())));
+            offers.push((name.to_owned(), offer.with_filter(server.tools.clone())));
         }
     }
     Ok(offers)

@@ -10,7 +10,7 @@ use super::{Store, upgrade};
 use crate::base::failure::Result;
 use crate::config::part::Part;
 use crate::engine::Volume;
-use crate::engine::plan::label;
+use crate::engine::plan::{self, label};
 
 /// One pin of a part that this home has used.
 pub struct Claim {
@@ -65,7 +65,7 @@ impl Store {
                 (NAME.into(), part.name.to_string()),
                 (CLAIM.into(), digest),
                 (label::HOME.into(), home.clone()),
-                (label::FORMAT.into(), "1".into()),
+                (label::FORMAT.into(), plan::VOLUME_FORMAT.into()),
             ]),
         }
     }

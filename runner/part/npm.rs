@@ -195,7 +195,7 @@ impl<'a> Npm<'a> {
             let part = part.name.to_string();
             return Error::Integrity { part }.into();
         }
-        if let Some(fault) = self.proxy.last_fault() {
+        if let Some(fault) = self.proxy.last_refusal() {
             return Miss::Unreachable(format!("npm: {fault}"));
         }
 

@@ -55,7 +55,7 @@ impl Proxy {
     }
 
     /// Returns why the latest request that failed did so. Clients often hide a proxy's own words.
-    pub fn last_fault(&self) -> Option<String> {
-        self.egress.last_fault()
+    pub fn last_refusal(&self) -> Option<String> {
+        self.egress.last_refusal()
     }
 }

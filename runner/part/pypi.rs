@@ -77,7 +77,7 @@ impl Uv<'_> {
             return Ok(output.stdout);
         }
 
-        if let Some(fault) = self.channel.proxy.last_fault() {
+        if let Some(fault) = self.channel.proxy.last_refusal() {
             return Err(Miss::Unreachable(format!("uv: {fault}")));
         }
         let reason = last_lines(&output.stderr);

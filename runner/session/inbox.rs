@@ -177,7 +177,7 @@ impl InboxState {
         } = self.approver;
         let choice = match permission.once(true) {
             _ if is_cancelled || permission.options.is_empty() => None,
-            Some(yes) if allows_all && permission.runners_own().is_none() => Some(yes),
+            Some(yes) if allows_all && permission.own_subject().is_none() => Some(yes),
             _ if has_person => return Some(Event::Permission(permission)),
             _ => permission.once(false),
         };

@@ -30,8 +30,8 @@ pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
 pub use event::{Event, Listener, SessionEvent, text_of};
 pub use inbox::Approver;
 pub use machine::{
-    EngineMachines, Notices, OwnQuestion, Respondent, Snapshots, Summary, as_begun, describe_held,
-    introduce,
+    EngineMachines, Notices, OwnQuestion, Respondent, Snapshots, Summary, connect_respondent,
+    describe_held, folders_of_session,
 };
 pub use pool::Pool;
 pub use question::{Permission, Question};

@@ -110,7 +110,7 @@ impl Drop for Question {
 impl Permission {
     /// Returns the subject of the question if the runner itself asks it. Only a person may allow
     /// such a one.
-    pub fn runners_own(&self) -> Option<&str> {
+    pub fn own_subject(&self) -> Option<&str> {
         self.question.params["_meta"][OWN_META]["question"].as_str()
     }
 

@@ -8,27 +8,27 @@ use super::store::{Front, Store};
 use super::*;
 use crate::base::disk;
 use crate::base::failure::Kind;
-use crate::gate::scripted::{Pipe, Rig};
+use crate::gate::scripted::{Pipe, TestGate};
 use crate::machine::Mode;
 
 struct Fixture {
     session: Session,
     queue: Queue,
     agent: Pipe,
-    rig: Rig,
+    test_gate: TestGate,
 }
 
 impl Fixture {
     /// Opens a session with a scripted agent. The agent speaks of the session before it names open.
     async fn new() -> Self {
-        let mut rig = Rig::new();
-        let launcher = rig.launcher(Mode::Restricted);
-        let client = Client::start(launcher, rig.machines.clone(), Options::default());
+        let mut test_gate = TestGate::new();
+        let launcher = test_gate.launcher(Mode::Restricted);
+        let client = Client::start(launcher, test_gate.machines.clone(), Options::default());
         client.initialize().await.unwrap();
         let (mut queue, listener) = Queue::new();
-        let folders = [rig.trusted.display().to_string()];
+        let folders = [test_gate.trusted.display().to_string()];
         let play = async {
-            let mut agent = rig.agent().await;
+            let mut agent = test_gate.agent().await;
             agent.say("early").await;
             agent
                 .serve("session/new", json!({ "sessionId": "s" }))
@@ -44,7 +44,7 @@ impl Fixture {
             session: opened.unwrap().0,
             queue,
             agent,
-            rig,
+            test_gate,
         }
     }
 
@@ -185,12 +185,12 @@ async fn only_the_gate_can_give_an_error_a_kind() {
 
 #[tokio::test]
 async fn sessions_share_a_client_only_in_the_same_mode() {
-    let rig = Rig::new();
-    let pool = Pool::new(rig.machines.clone());
+    let test_gate = TestGate::new();
+    let pool = Pool::new(test_gate.machines.clone());
     let mut clients = Vec::new();
     for mode in [Mode::Restricted, Mode::Restricted, Mode::DryRun] {
         clients.push(
-            pool.connect(rig.launcher(mode), <_>::default(), &Value::Null)
+            pool.connect(test_gate.launcher(mode), <_>::default(), &Value::Null)
                 .await
                 .unwrap(),
         );
@@ -200,8 +200,8 @@ async fn sessions_share_a_client_only_in_the_same_mode() {
 
 #[test]
 fn the_first_releases_files_move_into_the_store_and_a_broken_one_stays() {
-    let rig = Rig::new();
-    let home = &rig.home;
+    let test_gate = TestGate::new();
+    let home = &test_gate.home;
     let chats = home.data.join("chats.json");
     let served = home.data.join("serve/sessions/a.json");
     let broken = home.data.join("serve/sessions/b.json");
@@ -245,10 +245,10 @@ async fn a_listener_that_panics_fails_its_own_turn_and_not_the_machines_other_se
     let Fixture {
         session,
         agent,
-        rig,
+        test_gate,
         ..
     } = &mut open;
-    let folders = [rig.trusted.display().to_string()];
+    let folders = [test_gate.trusted.display().to_string()];
     let listener: Listener = Arc::new(|_| panic!("a fault in the front"));
     let (opened, _) = tokio::join!(
         Session::open(&session.client, Opening::New, &folders, &[], listener),

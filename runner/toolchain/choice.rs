@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::config::toolchain::{Found, Scan, TABLE, Wanted};
+use crate::config::toolchain::{DetectedTool, Scan, TABLE, Wanted};
 
 /// Why a set is offered.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Choice {
         let mut choice = Self::default();
         for folder in folders {
             let scan = Scan::of(folder, user);
-            for Found {
+            for DetectedTool {
                 wanted,
                 folder,
                 file,

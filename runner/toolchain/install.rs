@@ -157,7 +157,7 @@ impl Installer {
     /// Returns why the script has failed.
     fn explain(&self, Output { status, stderr, .. }: &Output) -> Failure {
         // A fault of the network is certain, while little room only suggests the cause.
-        if let Some(fault) = self.channel.proxy.last_fault() {
+        if let Some(fault) = self.channel.proxy.last_refusal() {
             return Failure::new(fault).with_hint(
                 "check your proxy and the mirror in your .condarc, \
                  or bring it here with `acp-runner parts import`",
@@ -175,7 +175,7 @@ impl Installer {
         let mut argv = vec!["bash", "-o", "pipefail", "-c", LIST_VERSIONS];
         argv.extend([&self.channel.address, package]);
         let versions = self.builder.run(&argv, &self.channel.env).await.ok()?;
-        if self.channel.proxy.last_fault().is_some() {
+        if self.channel.proxy.last_refusal().is_some() {
             return None;
         }
         Some(versions)

@@ -107,7 +107,7 @@ impl Installed {
     }
 
     /// Returns sentences on how it differs from what was asked for, if it does.
-    pub fn compromise(&self) -> Option<String> {
+    pub fn differences(&self) -> Option<String> {
         let title = self.wanted.title();
         let mut sentences = Vec::new();
         if let Some(asked) = &self.wanted.version

@@ -50,7 +50,7 @@ fn each_bad_record_names_its_cause_and_stops_no_other() {
             "based",
             json!({ "base": "gemin" }),
             "invalid",
-            "names no shipped row",
+            "names no shipped agent",
         ),
         (
             "typed",

@@ -91,9 +91,9 @@ pub enum Problem {
     Field(FieldError),
     #[error("only a record owned by the host may set `config.{0}`")]
     HostOnly(String),
-    #[error("`config.base` names no shipped row")]
+    #[error("`config.base` names no shipped agent")]
     UnknownBase { nearest: Option<String> },
-    #[error("`config.command` is missing, and the record names no shipped row")]
+    #[error("`config.command` is missing, and the record names no shipped agent")]
     NoCommand,
     #[error("it has neither a part nor an image, and no agent runs on the host")]
     NoMachine,

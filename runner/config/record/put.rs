@@ -103,7 +103,7 @@ impl Catalog {
         else {
             return Err(match super::Row::named(id) {
                 Some(_) => Failure::new(format!(
-                    "{id} is a shipped row, and has no record to remove"
+                    "{id} is a shipped agent, and has no record to remove"
                 )),
                 None => self.unknown(id).into(),
             });

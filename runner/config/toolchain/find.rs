@@ -32,7 +32,7 @@ const PASSED_OVER: [&str; 9] = [
 
 /// A tool that a folder calls for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Found {
+pub struct DetectedTool {
     pub wanted: Wanted,
     /// The folder in and below which it serves.
     pub folder: PathBuf,
@@ -44,7 +44,7 @@ pub struct Found {
 #[derive(Debug, Default)]
 pub struct Scan {
     /// The tools, those of outer folders first.
-    pub found: Vec<Found>,
+    pub found: Vec<DetectedTool>,
     /// The folders that hold only for one system, such as `.venv`. They need not exist.
     pub environments: Vec<PathBuf>,
     /// Sentences for the person, as Markdown.
@@ -210,7 +210,7 @@ impl Scan {
                     Some(pin) => pin.file.clone(),
                     None => file,
                 };
-                self.found.push(Found {
+                self.found.push(DetectedTool {
                     wanted,
                     folder: folder.to_owned(),
                     file,

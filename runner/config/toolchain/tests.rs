@@ -387,7 +387,7 @@ fn rusts_targets_and_components_are_packages_of_its_set_and_name_no_other() {
         &[("rust-toolchain.toml", file), ("inner/Cargo.toml", "")],
         "",
     );
-    let [Found { wanted, .. }] = &scan.found[..] else {
+    let [DetectedTool { wanted, .. }] = &scan.found[..] else {
         panic!("{:?}", scan.found);
     };
     assert_eq!(

@@ -13,11 +13,11 @@ use super::hub::Outbox;
 use super::rpc::Reply;
 use super::{Host, Settings};
 use crate::base::task::{self, Task, lock};
-use crate::gate::scripted::{Pipe, Rig};
+use crate::gate::scripted::{Pipe, TestGate};
 use crate::machine;
 
 struct Served {
-    rig: Rig,
+    test_gate: TestGate,
     socket: WebSocketStream<MaybeTlsStream<TcpStream>>,
     last_id: u64,
     _host: Task,
@@ -25,23 +25,23 @@ struct Served {
 
 impl Served {
     async fn start() -> Self {
-        let rig = Rig::new();
+        let test_gate = TestGate::new();
         let settings = Settings {
-            home: rig.home.clone(),
-            folders: vec![rig.trusted.clone(), rig.untrusted.clone()],
+            home: test_gate.home.clone(),
+            folders: vec![test_gate.trusted.clone(), test_gate.untrusted.clone()],
             machine: machine::Options::default(),
             image: None,
             agents: BTreeMap::from([("mine".to_owned(), None)]),
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let host = Host::start(settings, rig.machines.clone(), listener)
+        let host = Host::start(settings, test_gate.machines.clone(), listener)
             .await
             .unwrap();
         let url = host.url();
         let host = task::spawn(host.serve_until(std::future::pending::<()>()));
         let (socket, _) = tokio_tungstenite::connect_async(url).await.unwrap();
         let mut served = Self {
-            rig,
+            test_gate,
             socket,
             last_id: 0,
             _host: host,
@@ -75,9 +75,9 @@ impl Served {
 
     async fn create(&mut self, name: &str) {
         let folder = if name == "faulty" {
-            &self.rig.untrusted
+            &self.test_gate.untrusted
         } else {
-            &self.rig.trusted
+            &self.test_gate.trusted
         };
         let folders = [super::resources::uri_of(&folder.to_string_lossy())];
         let channel = format!("mine:/{name}");
@@ -89,7 +89,7 @@ impl Served {
     /// Returns the session's agent, and its chat.
     async fn open(&mut self, name: &str) -> (Pipe, Value) {
         self.create(name).await;
-        let mut agent = self.rig.agent().await;
+        let mut agent = self.test_gate.agent().await;
         agent
             .serve("session/new", json!({ "sessionId": "s" }))
             .await;
@@ -127,7 +127,7 @@ impl Served {
     }
 
     fn panic_at(&self, step: &'static str) {
-        *lock(&self.rig.machines.panics_at) = Some(step);
+        *lock(&self.test_gate.machines.panics_at) = Some(step);
     }
 }
 

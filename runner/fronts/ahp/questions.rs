@@ -25,7 +25,7 @@ impl LockedSession<'_> {
     /// Shows a permission request in the running turn. With no turn, the request is cancelled.
     pub fn ask_permission(&mut self, permission: Permission) {
         let call = &permission.call;
-        let is_runners_own = permission.runners_own().is_some();
+        let is_runners_own = permission.own_subject().is_some();
         // A plain yes must never become "always".
         let has_buttons = is_runners_own
             || call.kind == Some(ToolKind::SwitchMode)
@@ -119,7 +119,7 @@ impl LockedSession<'_> {
             return Err("an agent cannot be given an edited input".into());
         }
         let is_by_hand = answer.confirmed == Some(ToolCallConfirmationReason::UserAction);
-        if permission.runners_own().is_some() && answer.approved && !is_by_hand {
+        if permission.own_subject().is_some() && answer.approved && !is_by_hand {
             return Err("only a person can say yes to a question of the runner's own".into());
         }
 

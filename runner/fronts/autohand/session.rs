@@ -467,7 +467,7 @@ impl SessionState {
         let id = format!("perm_{}", secret::random_hex::<8>());
         let mut data = translator.describe(&permission.call);
         data["requestId"] = id.as_str().into();
-        data["about"] = permission.runners_own().unwrap_or("tool").into();
+        data["about"] = permission.own_subject().unwrap_or("tool").into();
         data["content"] = permission.question.params["toolCall"]["content"].clone();
         self.questions.insert(id, permission);
         vec![("permissionRequest", data)]

@@ -1,17 +1,17 @@
 use serde_json::{Value, json};
 
 use super::{Settings, serve};
-use crate::gate::scripted::{Pipe, Rig};
+use crate::gate::scripted::{Pipe, TestGate};
 use crate::machine::Mode;
 
 /// Returns the client's end of a new wire, after `initialize`.
-async fn wire(rig: &Rig) -> Pipe {
+async fn wire(test_gate: &TestGate) -> Pipe {
     let (mut client, input, output) = Pipe::new();
-    let usual = rig.launcher(Mode::Restricted);
+    let usual = test_gate.launcher(Mode::Restricted);
     let settings = Settings {
         usual: usual.clone(),
         launchers: Box::new(move |_, _| Ok(usual.clone())),
-        machines: rig.machines.clone(),
+        machines: test_gate.machines.clone(),
         gate: <_>::default(),
     };
     tokio::spawn(serve(settings, input, output));
@@ -21,9 +21,9 @@ async fn wire(rig: &Rig) -> Pipe {
 }
 
 /// Returns the agent, and the wire's id of the session.
-async fn open(rig: &mut Rig, client: &mut Pipe, params: Value) -> (Pipe, Value) {
+async fn open(test_gate: &mut TestGate, client: &mut Pipe, params: Value) -> (Pipe, Value) {
     client.call((), "newSession", params).await;
-    let mut agent = rig.agent().await;
+    let mut agent = test_gate.agent().await;
     agent
         .serve("session/new", json!({ "sessionId": "s" }))
         .await;
@@ -46,9 +46,9 @@ async fn until(client: &mut Pipe, last: &str) -> (Vec<Value>, Value) {
 
 #[tokio::test]
 async fn a_turn_is_told_as_events_and_a_later_process_resumes_it() {
-    let mut rig = Rig::new();
-    let mut client = wire(&rig).await;
-    let (mut agent, id) = open(&mut rig, &mut client, json!({})).await;
+    let mut test_gate = TestGate::new();
+    let mut client = wire(&test_gate).await;
+    let (mut agent, id) = open(&mut test_gate, &mut client, json!({})).await;
     client.call((), "prompt", json!({ "message": "go" })).await;
     let turn = agent.expect("session/prompt").await;
     agent.say("done").await;
@@ -101,11 +101,11 @@ async fn a_turn_is_told_as_events_and_a_later_process_resumes_it() {
     } = client;
     drop((output, agent));
     assert_eq!(input.next_line().await.unwrap(), None);
-    let mut client = wire(&rig).await;
+    let mut client = wire(&test_gate).await;
     client
         .call((), "resumeSession", json!({ "sessionId": id }))
         .await;
-    let mut agent = rig.agent().await;
+    let mut agent = test_gate.agent().await;
     assert_eq!(
         agent.serve("session/resume", json!({})).await["sessionId"],
         "s"
@@ -115,9 +115,14 @@ async fn a_turn_is_told_as_events_and_a_later_process_resumes_it() {
 
 #[tokio::test]
 async fn unrestricted_allows_once_and_leaves_always_to_the_client() {
-    let mut rig = Rig::new();
-    let mut client = wire(&rig).await;
-    let (mut agent, _) = open(&mut rig, &mut client, json!({ "mode": "unrestricted" })).await;
+    let mut test_gate = TestGate::new();
+    let mut client = wire(&test_gate).await;
+    let (mut agent, _) = open(
+        &mut test_gate,
+        &mut client,
+        json!({ "mode": "unrestricted" }),
+    )
+    .await;
     client.call((), "prompt", json!({ "message": "go" })).await;
     agent.expect("session/prompt").await;
     agent.ask(1, &["allow_always", "allow_once"]).await;
@@ -134,9 +139,9 @@ async fn unrestricted_allows_once_and_leaves_always_to_the_client() {
 
 #[tokio::test]
 async fn an_agent_that_exits_fails_the_turn_and_the_next_prompt_gets_a_new_machine() {
-    let mut rig = Rig::new();
-    let mut client = wire(&rig).await;
-    let (mut agent, _) = open(&mut rig, &mut client, json!({})).await;
+    let mut test_gate = TestGate::new();
+    let mut client = wire(&test_gate).await;
+    let (mut agent, _) = open(&mut test_gate, &mut client, json!({})).await;
     client
         .call((), "prompt", json!({ "message": "first words" }))
         .await;
@@ -150,7 +155,7 @@ async fn an_agent_that_exits_fails_the_turn_and_the_next_prompt_gets_a_new_machi
     client
         .call((), "prompt", json!({ "message": "again" }))
         .await;
-    let mut agent = rig.agent().await;
+    let mut agent = test_gate.agent().await;
     agent
         .serve("session/new", json!({ "sessionId": "s" }))
         .await;

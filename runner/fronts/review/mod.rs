@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 pub use state::{Action, Review};
-pub use work::Work;
+pub use work::TaskReview;
 
 /// How often the caller may look for news while the person presses no key.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);

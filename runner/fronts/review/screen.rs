@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthChar;
 
 use super::rows::{Row, RowKind};
 use super::state::{Focus, Question, Review};
-use super::work::{Taken, Work};
+use super::work::{Taken, TaskReview};
 use crate::base::text;
 use crate::workspace::fs::RelPath;
 use crate::workspace::review::Change;
@@ -58,7 +58,7 @@ pub fn draw(frame: &mut Frame, review: &mut Review) {
 
 /// Returns the line of tasks, which begins as early as leaves the current one on the screen.
 fn tabs(review: &Review, width: usize) -> Line<'static> {
-    let tab = |(position, work): (usize, &Work)| {
+    let tab = |(position, work): (usize, &TaskReview)| {
         let span = Span::from(text::one_line(&format!(" {}: {} ", work.title, work.state)));
         if position == review.current {
             span.reversed()
@@ -111,7 +111,7 @@ fn draw_files(frame: &mut Frame, review: &mut Review, area: Rect) {
 }
 
 /// Returns a file's line in the list, with a name of at most `room` characters.
-fn file_line(work: &Work, change: &Change, room: usize) -> Line<'static> {
+fn file_line(work: &TaskReview, change: &Change, room: usize) -> Line<'static> {
     let mark = match work.taken(&change.path) {
         Taken::All => 'x',
         Taken::Some => '~',
@@ -139,7 +139,7 @@ fn end_of(text: &str, room: usize) -> String {
 
 /// One task's rows for a file, in a pane.
 struct DiffPane<'a> {
-    work: &'a Work,
+    work: &'a TaskReview,
     path: Option<&'a RelPath>,
     rows: &'a [Row],
     cursor: Option<usize>,
@@ -169,7 +169,7 @@ fn draw_diffs(frame: &mut Frame, review: &mut Review, area: Rect) {
         height: review.page,
     };
     let first = own.first_row(review.first_row, review.cursor);
-    let title = |work: &Work| format!("{}: {name}", work.title);
+    let title = |work: &TaskReview| format!("{}: {name}", work.title);
     let block = pane(&title(own.work), has_focus);
     frame.render_widget(Paragraph::new(own.lines_from(first)).block(block), left);
 

@@ -3,7 +3,7 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::rows::{Row, RowKind};
-use super::work::{Comment, Work};
+use super::work::{Comment, TaskReview};
 use crate::workspace::fs::RelPath;
 
 /// What the caller is to do with the current task.
@@ -35,7 +35,7 @@ pub(super) enum Question {
 
 /// The tasks under review, and where the person is among them.
 pub struct Review {
-    pub works: Vec<Work>,
+    pub works: Vec<TaskReview>,
     /// The position of the task that is shown.
     pub current: usize,
     /// A line for the foot of the screen, until the next key.
@@ -58,7 +58,7 @@ pub struct Review {
 
 impl Review {
     /// Starts a review at the task `current`. There must be some work.
-    pub fn new(works: Vec<Work>, current: usize) -> Self {
+    pub fn new(works: Vec<TaskReview>, current: usize) -> Self {
         let mut review = Self {
             works,
             current,
@@ -78,7 +78,7 @@ impl Review {
     }
 
     /// Returns the task that is shown.
-    pub fn work(&self) -> &Work {
+    pub fn work(&self) -> &TaskReview {
         &self.works[self.current]
     }
 

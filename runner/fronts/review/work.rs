@@ -13,7 +13,7 @@ use crate::workspace::review::{Change, Changes};
 const MAX_QUOTE: usize = 200;
 
 /// One task's changes, and the person's marks and comments on them.
-pub struct Work {
+pub struct TaskReview {
     /// The task's name on its tab, such as "login (claude)".
     pub title: String,
     pub state: String,
@@ -42,7 +42,7 @@ pub(super) enum Taken {
     None,
 }
 
-impl Work {
+impl TaskReview {
     pub fn new(title: String, changes: Changes) -> Self {
         Self {
             title,

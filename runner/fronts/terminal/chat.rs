@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::completion::Completion;
 use super::conversation::{Conversation, Resume};
-use super::follower::Audience;
+use super::follower::TurnObserver;
 use super::prompt::Prompt;
-use super::turn::{Ending, Halt, Person};
+use super::turn::{CancelReason, Ending, Person};
 use super::view::View;
 use crate::base::failure::{Context, Failure, Kind, Result};
 use crate::base::{task, text};
@@ -40,7 +40,7 @@ struct Chat<'a> {
 }
 
 /// Talks until the person leaves, and closes the client. An error means that the chat cannot go on.
-pub async fn talk(
+pub async fn run_chat(
     client: &Arc<Client>,
     machines: &EngineMachines,
     folders: &Folders,
@@ -183,7 +183,7 @@ impl Chat<'_> {
         let reason = self.view().reason.clone();
         let objected = async {
             reason.wait().await;
-            Halt::Interrupted
+            CancelReason::Interrupted
         };
         let turn = conversation
             .take_turn(prompt, self.view.clone(), Person::AtTerminal, objected)
@@ -192,7 +192,7 @@ impl Chat<'_> {
 
         match turn.ending {
             Ending::Stopped(StopReason::EndTurn) => {}
-            Ending::Halted(_) if reason.initialized() => {}
+            Ending::Cancelled(_) if reason.initialized() => {}
             // A sign-in that has been seen to work can be tried again in the same session.
             Ending::Failed(failure) if failure.kind() == Kind::NeedsSignIn && self.has_begun => {
                 tracing::error!("{}", failure.report());

@@ -5,16 +5,16 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::follower::Audience;
+use super::follower::TurnObserver;
 use crate::base::secret;
 use crate::session::{Permission, SessionEvent};
 
 const FORMAT_VERSION: u32 = 1;
 
 /// The audience that prints each update and each answered question as a line of JSON.
-pub struct Events;
+pub struct JsonPrinter;
 
-impl Events {
+impl JsonPrinter {
     /// Prints an event of this kind on stdout, with its fields masked.
     pub fn print(kind: &str, fields: &Value) {
         let mut event = json!({ "version": FORMAT_VERSION, "type": kind });
@@ -52,7 +52,7 @@ pub(super) fn masked(value: &Value) -> Value {
     }
 }
 
-impl Audience for Events {
+impl TurnObserver for JsonPrinter {
     fn on_event(&mut self, received: SessionEvent) {
         if let Some(update) = received.update {
             Self::print("update", &json!({ "update": update }));

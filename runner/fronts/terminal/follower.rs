@@ -18,7 +18,7 @@ const BACKSPACE: u8 = 0x08;
 const DELETE: u8 = 0x7f;
 
 /// Who is told of a turn.
-pub trait Audience: Send {
+pub trait TurnObserver: Send {
     /// Shows an event of the session.
     fn on_event(&mut self, received: SessionEvent);
     /// Shows how a question ended. `choice` is the index of an option, unless the question was
@@ -49,7 +49,7 @@ pub enum Input {
 }
 
 struct Follower {
-    audience: Arc<Mutex<dyn Audience>>,
+    audience: Arc<Mutex<dyn TurnObserver>>,
     /// The question on the screen. No event is shown meanwhile, so that none is printed over it.
     question: Option<Permission>,
     /// What has been typed so far in answer to it.
@@ -61,7 +61,7 @@ struct Follower {
 /// Shows the queue's events until `inputs` has ended and all is shown. Returns what the person
 /// typed other than answers.
 pub async fn follow(
-    audience: Arc<Mutex<dyn Audience>>,
+    audience: Arc<Mutex<dyn TurnObserver>>,
     queue: &mut Queue,
     mut inputs: mpsc::UnboundedReceiver<Input>,
 ) -> String {
@@ -125,7 +125,7 @@ impl Follower {
     }
 
     /// Shows the waiting events up to the next question, which gets a step of its own.
-    fn show(&mut self, audience: &mut dyn Audience) {
+    fn show(&mut self, audience: &mut dyn TurnObserver) {
         while let Some(received) = self.unshown.pop_front() {
             match received.event {
                 Event::Permission(permission) if permission.question.is_open() => {
@@ -147,7 +147,7 @@ impl Follower {
     }
 
     /// Takes another process's answer, if it is to the question on the screen.
-    fn on_answer(&mut self, answer: &Note, audience: &mut dyn Audience) {
+    fn on_answer(&mut self, answer: &Note, audience: &mut dyn TurnObserver) {
         let Some(asked) = &self.question else {
             return;
         };
@@ -163,7 +163,7 @@ impl Follower {
     }
 
     /// Adds keys to the answer, or with no question to what is typed ahead.
-    fn on_keys(&mut self, typed: &[u8], audience: &mut dyn Audience) {
+    fn on_keys(&mut self, typed: &[u8], audience: &mut dyn TurnObserver) {
         // Arrows and the like arrive whole, and mean nothing here.
         for &key in typed.iter().take_while(|key| **key != ESCAPE) {
             let Some(permission) = &self.question else {
@@ -187,7 +187,7 @@ impl Follower {
 }
 
 /// Answers a question with a typed line. Returns whether the line chose one of its options.
-fn submit(line: &str, permission: &Permission, audience: &mut dyn Audience) -> bool {
+fn submit(line: &str, permission: &Permission, audience: &mut dyn TurnObserver) -> bool {
     let (answer, reason) = with_reason(line, audience.takes_reasons());
     let Some(choice) = choice(answer, permission) else {
         return false;

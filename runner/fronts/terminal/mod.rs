@@ -13,11 +13,11 @@ mod turn;
 mod view;
 
 pub use attach::attach;
-pub use chat::talk;
+pub use chat::run_chat;
 pub use conversation::{Conversation, Resume};
-pub use events::Events;
-pub use follower::Audience;
+pub use events::JsonPrinter;
+pub use follower::TurnObserver;
 pub use prompt::Prompt;
 pub use recorder::Recorder;
-pub use turn::{Ending, Halt, LAST_OUTPUT_TIMEOUT, Person};
+pub use turn::{CancelReason, Ending, LAST_OUTPUT_TIMEOUT, Person};
 pub use view::View;

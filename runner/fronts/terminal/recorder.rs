@@ -1,7 +1,7 @@
 //! The audience of a detached run: its events go to a file, and its questions wait in another.
 
-use super::events::{Events, masked};
-use super::follower::Audience;
+use super::events::{JsonPrinter, masked};
+use super::follower::TurnObserver;
 use crate::session::detached::{Detached, Note};
 use crate::session::{Permission, SessionEvent};
 
@@ -39,10 +39,10 @@ impl Recorder {
     }
 }
 
-impl Audience for Recorder {
+impl TurnObserver for Recorder {
     fn on_event(&mut self, received: SessionEvent) {
         if self.has_room_for(received.size) {
-            Events.on_event(received);
+            JsonPrinter.on_event(received);
         }
     }
 
@@ -57,7 +57,7 @@ impl Audience for Recorder {
     fn answered(&mut self, permission: &Permission, choice: Option<usize>) {
         self.store_question(None);
         if self.has_room_for(permission.question.params.to_string().len()) {
-            Events.answered(permission, choice);
+            JsonPrinter.answered(permission, choice);
         }
     }
 }

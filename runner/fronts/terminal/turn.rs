@@ -8,7 +8,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 
 use super::conversation::Conversation;
-use super::follower::{self, Audience, Input};
+use super::follower::{self, Input, TurnObserver};
 use super::prompt::Prompt;
 use crate::base::failure::{Context, Failure, Result};
 use crate::fronts::tty::Keys;
@@ -34,7 +34,7 @@ pub enum Person<'a> {
 
 /// Why a turn was cancelled from our side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Halt {
+pub enum CancelReason {
     Interrupted,
     Terminated,
     TimedOut,
@@ -44,9 +44,9 @@ pub enum Halt {
 pub enum Ending {
     Stopped(StopReason),
     Failed(Failure),
-    Halted(Halt),
+    Cancelled(CancelReason),
     /// The turn was cancelled, and the agent is still at it.
-    Abandoned(Halt),
+    Abandoned(CancelReason),
 }
 
 /// What a turn leaves for its caller.
@@ -58,10 +58,10 @@ pub struct TurnOutcome {
 
 impl Ending {
     /// Combines how the session's turn ended with why it was cancelled, if it was.
-    fn of(ending: session::Ending, halt: Option<Halt>) -> Self {
+    fn of(ending: session::Ending, halt: Option<CancelReason>) -> Self {
         match (ending, halt) {
             (session::Ending::Abandoned, Some(halt)) => Self::Abandoned(halt),
-            (_, Some(halt)) => Self::Halted(halt),
+            (_, Some(halt)) => Self::Cancelled(halt),
             (ending, None) => match ending.into_result() {
                 Ok(Stop {
                     reason: Some(reason),
@@ -84,8 +84,10 @@ impl Ending {
             Self::Stopped(StopReason::MaxTurnRequests) => "the agent reached its limit of requests",
             Self::Stopped(_) => "the agent cut the turn short",
             Self::Failed(_) => "the turn failed",
-            Self::Halted(Halt::TimedOut) | Self::Abandoned(Halt::TimedOut) => "the time ran out",
-            Self::Halted(_) | Self::Abandoned(_) => "cancelled",
+            Self::Cancelled(CancelReason::TimedOut) | Self::Abandoned(CancelReason::TimedOut) => {
+                "the time ran out"
+            }
+            Self::Cancelled(_) | Self::Abandoned(_) => "cancelled",
         }
     }
 }
@@ -96,9 +98,9 @@ impl Conversation {
     pub async fn take_turn(
         &mut self,
         prompt: Prompt,
-        audience: Arc<Mutex<dyn Audience>>,
+        audience: Arc<Mutex<dyn TurnObserver>>,
         person: Person<'_>,
-        halted: impl Future<Output = Halt>,
+        halted: impl Future<Output = CancelReason>,
     ) -> Result<TurnOutcome> {
         let mut keys = None;
         if matches!(person, Person::AtTerminal) {
@@ -131,7 +133,7 @@ impl Conversation {
                         continue;
                     }
                     // A person can press it again.
-                    (Halt::Interrupted, Duration::MAX)
+                    (CancelReason::Interrupted, Duration::MAX)
                 }
                 Some(answer) = OptionFuture::from(detached.map(Detached::next_answer)) => {
                     drop(inputs.send(Input::Answer(answer)));
@@ -155,7 +157,7 @@ impl Conversation {
             biased;
             typed = shown => typed,
             halt = halted => {
-                ending = Ending::Halted(first_halt.unwrap_or(halt));
+                ending = Ending::Cancelled(first_halt.unwrap_or(halt));
                 String::new()
             }
             () = tokio::time::sleep(LAST_OUTPUT_TIMEOUT), if first_halt.is_some() => String::new(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use console::{Style, Term};
 use tokio::sync::SetOnce;
 
-use super::follower::Audience;
+use super::follower::TurnObserver;
 use super::markdown::Markdown;
 use crate::base::progress::Progress;
 use crate::base::{digest, text};
@@ -373,7 +373,7 @@ impl View {
     }
 }
 
-impl Audience for View {
+impl TurnObserver for View {
     fn on_event(&mut self, received: SessionEvent) {
         match received.event {
             Event::Notice(message) => self.remark(&message),

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub(super) use dropped::picture_type;
 use filter::Filter;
 pub use keys::Keys;
-pub use questions::{Interjections, Terminal};
+pub use questions::{Overlays, Terminal};
 
 use crate::base::failure::{Context, Result};
 use crate::link::{Process, Spawn, Status, terminal_size};
@@ -55,7 +55,7 @@ pub async fn attach<F: Future<Output = Result<Process>>>(
         spawn,
         async || {},
         async |_: &Path| None,
-        Interjections::none(),
+        Overlays::none(),
     )
     .await
 }
@@ -68,7 +68,7 @@ pub async fn attach_with<F: Future<Output = Result<Process>>>(
     spawn: impl FnOnce(Spawn) -> F,
     before_enter: impl AsyncFn(),
     bring_in: impl AsyncFn(&Path) -> Option<PathBuf>,
-    interjections: Interjections,
+    interjections: Overlays,
 ) -> Result<Status> {
     let attached = if is_present() {
         command.terminal = size();
@@ -110,7 +110,7 @@ async fn on_terminal(
     filter: &mut Filter,
     before_enter: impl AsyncFn(),
     bring_in: impl AsyncFn(&Path) -> Option<PathBuf>,
-    mut interjections: Interjections,
+    mut interjections: Overlays,
 ) -> io::Result<Status> {
     let mut keys = Keys::raw()?;
     let mut resizes = signal(SignalKind::window_change())?;

@@ -34,7 +34,7 @@ const ERASE_BELOW: &str = "\x1b[m\x1b[J";
 pub struct Terminal(mpsc::UnboundedSender<Interjection>);
 
 /// What waits to be shown.
-pub struct Interjections(mpsc::UnboundedReceiver<Interjection>);
+pub struct Overlays(mpsc::UnboundedReceiver<Interjection>);
 
 /// Something that the runner draws over the program's screen.
 pub enum Interjection {
@@ -44,9 +44,9 @@ pub enum Interjection {
 
 impl Terminal {
     /// Returns the end that a machine asks through, and the end that [`super::attach_with`] shows.
-    pub fn new() -> (Arc<Self>, Interjections) {
+    pub fn new() -> (Arc<Self>, Overlays) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Arc::new(Self(sender)), Interjections(receiver))
+        (Arc::new(Self(sender)), Overlays(receiver))
     }
 }
 
@@ -83,7 +83,7 @@ impl Respondent for Terminal {
     }
 }
 
-impl Interjections {
+impl Overlays {
     /// Returns a queue that stays empty.
     pub fn none() -> Self {
         Terminal::new().1

@@ -25,7 +25,7 @@ use crate::config::registries::Registries;
 use crate::engine::plan::{Plan, Role};
 use crate::folders::Folders;
 use crate::link::{Link, Spawn};
-use crate::machine::toolchains::Kit;
+use crate::machine::toolchains::ToolEnvironment;
 use crate::machine::{Launcher, Toolchains, network, overlay};
 use crate::network::egress::{Authority, Egress, Grant};
 use crate::network::{Network, may_ask};
@@ -87,7 +87,7 @@ struct Answer {
     has_succeeded: Option<bool>,
     /// The sets that the client had.
     #[serde(skip)]
-    kit: Kit,
+    kit: ToolEnvironment,
     /// The file that keeps the answer for those sets.
     #[serde(skip)]
     path: PathBuf,
@@ -164,7 +164,7 @@ impl HostDiscovery {
             for (name, client) in &*CLIENTS {
                 let kit = match &toolchains {
                     Some(toolchains) => toolchains.kit(&client.tool),
-                    None => Kit::default(),
+                    None => ToolEnvironment::default(),
                 };
                 let loaded = answers.get(name.as_str());
                 if loaded.is_some_and(|answer| answer.kit == kit || answer.is_running) {
@@ -239,7 +239,7 @@ impl HostDiscovery {
     }
 
     /// Returns the file for a client's answer. Its name changes with all that could change that.
-    fn answer_path(&self, programs: &Programs, name: &str, kit: &Kit) -> PathBuf {
+    fn answer_path(&self, programs: &Programs, name: &str, kit: &ToolEnvironment) -> PathBuf {
         let client = &CLIENTS[name];
         let copies = &self.launcher.agent.machine.copy;
         let from_record = format!("{REVISION}{copies:?}{:?}", self.record_variables());
@@ -384,7 +384,7 @@ impl HostDiscovery {
 
     /// Returns the command that runs a client's script in an empty folder.
     fn command(&self, name: &str, proxy: &Proxy, programs: &Programs) -> Spawn {
-        let Kit { path, mut env } = self.answers.borrow()[name].kit.clone();
+        let ToolEnvironment { path, mut env } = self.answers.borrow()[name].kit.clone();
         env.extend(network::variables(&proxy.egress, proxy.port));
         env.insert("HOME".into(), HOME.into());
         env.extend(self.record_variables());

@@ -42,7 +42,7 @@ impl Groups {
     }
 
     /// Adds the clients of the sets that the machine has used to those that are run.
-    pub fn learn_with(&self, toolchains: &Arc<Toolchains>) {
+    pub fn set_toolchains(&self, toolchains: &Arc<Toolchains>) {
         self.discovery.set_toolchains(toolchains);
     }
 
@@ -87,7 +87,8 @@ impl Groups {
         };
         let clients = CLIENTS.values().filter(|client| client.is_of(ecosystems));
         let tools: Vec<_> = clients.map(|client| &*client.tool).collect();
-        let installed = tokio::time::timeout(CLIENT_TIMEOUT, toolchains.settle(&tools)).await;
+        let installed =
+            tokio::time::timeout(CLIENT_TIMEOUT, toolchains.wait_for_installs(&tools)).await;
         installed.is_ok() && self.discover(host, ecosystems, Retry::IfFailed).await
     }
 

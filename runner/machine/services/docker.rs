@@ -122,7 +122,7 @@ impl Docker {
         let machines_link = self.machine.link.clone();
         let sidecars_link = sidecar.running.link.clone();
         let person = self.machine.person.clone();
-        sidecars_link.tell_of_kills(move |words| {
+        sidecars_link.on_memory_kill(move |words| {
             person.tell(&format!("In Docker's half of the machine: {words}"))
         });
         task::spawn(async move {

@@ -59,7 +59,7 @@ pub struct Endpoints {
 }
 
 /// The agent of a claimed spare, which has answered `initialize` already.
-pub struct Warm {
+pub struct StartedAgent {
     pub process: Process,
     pub init_response: Value,
     pub endpoints: Endpoints,
@@ -111,7 +111,7 @@ pub async fn claim(
     folders: &Folders,
     provisions: &str,
     init_request: &Value,
-) -> Result<Option<(Running, Warm)>> {
+) -> Result<Option<(Running, StartedAgent)>> {
     let path = socket_path(launcher.home(), &launcher.agent.id, folders);
     let Ok(socket) = UnixStream::connect(path).await else {
         return Ok(None);
@@ -142,7 +142,7 @@ pub async fn claim(
         engine,
         grace: launcher.agent.kill_grace_ms.duration(),
     };
-    let warm = Warm {
+    let warm = StartedAgent {
         process,
         init_response: handover.init_response,
         endpoints: handover.endpoints,

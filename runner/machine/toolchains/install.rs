@@ -116,8 +116,8 @@ impl Toolchains {
             self.require_set(&helper, installing).await?;
             env.extend(self.with_shims(|shims| shims.env(&helper, None)));
         }
-        if let Some(compromise) = installed.compromise() {
-            self.person.tell(&compromise);
+        if let Some(differences) = installed.differences() {
+            self.person.tell(&differences);
         }
 
         let release = installed.release.clone();
@@ -227,10 +227,10 @@ impl Toolchains {
 
         if let Err(failed) = install.outcome.await {
             remark(&mut shim, &failed.failure.report()).await;
-        } else if let Some(compromise) = self.compromise_of(&wanted)
+        } else if let Some(differences) = self.compromise_of(&wanted)
             && (waits || self.person.listener.get().is_none())
         {
-            remark(&mut shim, &compromise).await;
+            remark(&mut shim, &differences).await;
         }
         let _ = shim.shutdown().await;
     }
@@ -243,7 +243,7 @@ impl Toolchains {
     }
 
     fn compromise_of(&self, wanted: &Wanted) -> Option<String> {
-        lock(&self.state).ready.get(&key(wanted))?.compromise()
+        lock(&self.state).ready.get(&key(wanted))?.differences()
     }
 }
 

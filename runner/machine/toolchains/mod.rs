@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 use install::Install;
-pub use shims::Kit;
 use shims::Shims;
+pub use shims::ToolEnvironment;
 
 use super::Launcher;
 use super::person::{PersonChannel, as_markdown};
@@ -173,12 +173,12 @@ impl Toolchains {
     }
 
     /// Returns what it takes to run a tool that this machine has used in one with no shims.
-    pub fn kit(&self, tool: &str) -> Kit {
+    pub fn kit(&self, tool: &str) -> ToolEnvironment {
         self.with_shims(|shims| shims.kit(tool))
     }
 
     /// Waits for the installs of these tools that are under way.
-    pub async fn settle(&self, tools: &[&str]) {
+    pub async fn wait_for_installs(&self, tools: &[&str]) {
         let outcomes: Vec<_> = {
             let state = lock(&self.state);
             let sets = state
@@ -251,7 +251,7 @@ impl Toolchains {
         }
 
         let state = lock(&self.state);
-        notices.extend(state.ready.values().filter_map(Installed::compromise));
+        notices.extend(state.ready.values().filter_map(Installed::differences));
         notices
     }
 

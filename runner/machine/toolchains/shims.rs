@@ -43,7 +43,7 @@ pub struct Shims<'a> {
 
 /// What it takes to run a tool in a machine that has the store and no shims.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Kit {
+pub struct ToolEnvironment {
     pub path: Vec<String>,
     pub env: BTreeMap<String, String>,
 }
@@ -52,12 +52,12 @@ impl Shims<'_> {
     /// Returns what it takes to run a tool, which is nothing until the machine has used it.
     ///
     /// It is made of the host's own words, since the machine could have forged a description.
-    pub fn kit(&self, tool: &str) -> Kit {
+    pub fn kit(&self, tool: &str) -> ToolEnvironment {
         let Some(own) = self.used(tool) else {
-            return Kit::default();
+            return ToolEnvironment::default();
         };
         let bin_of = |wanted: &Wanted| prefix(&key(wanted)) + "/bin";
-        let mut kit = Kit::default();
+        let mut kit = ToolEnvironment::default();
         kit.path.push(bin_of(own));
         if let Some(tool) = own.tool() {
             let needed = tool.needs.iter().filter_map(|need| self.used(need));

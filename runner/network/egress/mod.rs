@@ -86,7 +86,7 @@ pub struct Egress {
     forges: Forges,
     redirects: Redirects,
     warnings: AtomicUsize,
-    last_fault: Mutex<Option<String>>,
+    last_refusal: Mutex<Option<String>>,
 }
 
 /// What a machine may do at one destination.
@@ -132,7 +132,7 @@ impl Egress {
             forges: Forges::default(),
             redirects: Redirects::default(),
             warnings: AtomicUsize::new(0),
-            last_fault: Mutex::default(),
+            last_refusal: Mutex::default(),
         }
     }
 
@@ -181,8 +181,8 @@ impl Egress {
     }
 
     /// Returns why the latest request that failed did so. Clients often hide a proxy's own words.
-    pub fn last_fault(&self) -> Option<String> {
-        lock(&self.last_fault).clone()
+    pub fn last_refusal(&self) -> Option<String> {
+        lock(&self.last_refusal).clone()
     }
 
     fn log(&self) -> &HostLog {
@@ -424,7 +424,7 @@ impl Egress {
         } else {
             tracing::debug!("{refusal}");
         }
-        *lock(&self.last_fault) = Some(refusal.to_string());
+        *lock(&self.last_refusal) = Some(refusal.to_string());
         refusal.response()
     }
 }

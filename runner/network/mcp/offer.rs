@@ -89,7 +89,7 @@ impl Offer {
 
     /// Limits a relay to the tools that `filter` admits.
     #[must_use]
-    pub fn with_only(self, filter: ToolFilter) -> Self {
+    pub fn with_filter(self, filter: ToolFilter) -> Self {
         Self { filter, ..self }
     }
 

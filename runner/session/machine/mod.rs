@@ -21,8 +21,8 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 pub use held::describe_held;
 use notifier::Notifier;
-pub use past::as_begun;
-pub use questions::{OwnQuestion, Respondent, introduce};
+pub use past::folders_of_session;
+pub use questions::{OwnQuestion, Respondent, connect_respondent};
 use sandbox::Sandbox;
 pub use snapshots::{Notices, Snapshots, Summary};
 
@@ -108,18 +108,18 @@ impl gate::Machines for EngineMachines {
                     tracing::warn!("{words}");
                 }
             };
-            machine.link().tell_of_kills(warn.clone());
+            machine.link().on_memory_kill(warn.clone());
             machine.tell_of_refusals(warn);
-            introduce(&machine, &launcher, notifier.clone());
+            connect_respondent(&machine, &launcher, notifier.clone());
             Ok(Arc::new(Sandbox::new(self, machine.into(), notifier)) as _)
         })
     }
 
-    fn as_begun(&self, launcher: &Launcher, folders: Folders, session: &str) -> Folders {
-        as_begun(launcher, folders, Some(session))
+    fn folders_of_session(&self, launcher: &Launcher, folders: Folders, session: &str) -> Folders {
+        folders_of_session(launcher, folders, Some(session))
     }
 
-    fn has_past(&self, launcher: &Launcher, folders: &Folders) -> bool {
+    fn has_history(&self, launcher: &Launcher, folders: &Folders) -> bool {
         past::last_turn(launcher, folders, None).is_some()
     }
 

@@ -25,7 +25,11 @@ pub fn last_turn(
 ///
 /// One that began before the folder was trusted stays in that kind of machine, whose state has it.
 /// That state is never given to a trusted machine, since a stranger's code may have written it.
-pub fn as_begun(launcher: &Launcher, mut folders: Folders, session: Option<&str>) -> Folders {
+pub fn folders_of_session(
+    launcher: &Launcher,
+    mut folders: Folders,
+    session: Option<&str>,
+) -> Folders {
     let latest = || {
         let id = Record::latest_in(folders.main(), folders.task.as_deref());
         let store = Store::open(launcher.home(), Front::Terminal);

@@ -19,7 +19,7 @@ use crate::base::failure::{Failure, Result};
 use crate::base::{digest, lock, task};
 use crate::folders::Workspace;
 use crate::gate::jsonrpc::Answer;
-use crate::gate::{self, AfterTurn, AgentProcess, Begun, Command, Prompt};
+use crate::gate::{self, AfterTurn, AgentProcess, Command, PreparedTurn, Prompt};
 use crate::machine::Machine;
 use crate::network::mcp::Ticket;
 use crate::session::store::{Front, Record, Store};
@@ -91,20 +91,20 @@ impl gate::Machine for Sandbox {
         self: Arc<Self>,
         session: String,
         prompt: Prompt,
-    ) -> BoxFuture<'static, Result<Begun>> {
+    ) -> BoxFuture<'static, Result<PreparedTurn>> {
         let listener = self.notifier.listener(&session);
-        Box::pin(lock::telling(listener, async move {
+        Box::pin(lock::with_listener(listener, async move {
             let Prompt { text, mut links } = prompt;
             let (locks, mut snapshots) = self.begin_turn(&session, text, &mut links).await?;
             let news = snapshots.news.take();
             let after: AfterTurn = Box::new(move |reason, activity, stop| {
                 let listener = self.notifier.listener(&session);
-                Box::pin(lock::telling(listener, async move {
+                Box::pin(lock::with_listener(listener, async move {
                     self.end_turn(&session, reason, activity, locks, snapshots, &stop)
                         .await;
                 }))
             });
-            Ok(Begun { links, news, after })
+            Ok(PreparedTurn { links, news, after })
         }))
     }
 
@@ -124,7 +124,7 @@ impl gate::Machine for Sandbox {
     ) -> BoxFuture<'static, ()> {
         let name = name.to_owned();
         let listener = self.notifier.listener(&session);
-        Box::pin(lock::telling(listener, async move {
+        Box::pin(lock::with_listener(listener, async move {
             self.review(&session).run_command(&name, &rest).await;
         }))
     }
@@ -169,7 +169,7 @@ impl gate::Machine for Sandbox {
         Box::pin(async move { machine.take_back_file(&path).await })
     }
 
-    fn own_file(
+    fn read_or_write_file(
         &self,
         path: PathBuf,
         content: Option<String>,

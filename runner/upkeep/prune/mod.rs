@@ -28,7 +28,7 @@ type IdleVolumes = HashMap<String, Duration>;
 
 /// How much a prune removes, beyond what is no longer of any use.
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub struct Scope {
     /// Whether what is still of use and can be made again is removed too.
     pub all: bool,
     /// Whether sign-ins and sessions are removed too.
@@ -72,7 +72,7 @@ pub struct Scan {
 }
 
 /// Finds what a prune would remove.
-pub async fn scan(engine: &Engine, home: &Home, reach: Reach) -> Result<Scan> {
+pub async fn scan(engine: &Engine, home: &Home, reach: Scope) -> Result<Scan> {
     let mut scan = Scan::default();
     let volumes = engine.volumes(label::HOME).await?;
     let idle = engine.idle_volumes(label::ROLE).await?;

@@ -1,6 +1,6 @@
 //! Which parts, tools, kept systems and images go. Only an engine that builds has those.
 
-use super::{IdleVolumes, Item, Reach, Scan, Target, is_gone};
+use super::{IdleVolumes, Item, Scan, Scope, Target, is_gone};
 use crate::base::failure::Result;
 use crate::engine::Volume;
 use crate::engine::plan::{Role, label};
@@ -8,7 +8,7 @@ use crate::part::{Claim, Store, base};
 use crate::toolchain::{self, Uses};
 
 impl Scan {
-    pub(super) fn add_parts(&mut self, claims: Vec<Claim>, reach: Reach, idle: &IdleVolumes) {
+    pub(super) fn add_parts(&mut self, claims: Vec<Claim>, reach: Scope, idle: &IdleVolumes) {
         for claim in claims {
             let is_debris = claim.version.is_none() && !claim.trees.is_empty();
             if claim.is_current && !reach.all && !is_debris {
@@ -32,7 +32,7 @@ impl Scan {
     pub(super) async fn add_tools(
         &mut self,
         store: &Store,
-        reach: Reach,
+        reach: Scope,
         idle: &IdleVolumes,
     ) -> Result<()> {
         let sets = toolchain::store::list(store).await?;
@@ -65,7 +65,7 @@ impl Scan {
         Ok(())
     }
 
-    pub(super) async fn add_systems(&mut self, store: &Store, reach: Reach) -> Result<()> {
+    pub(super) async fn add_systems(&mut self, store: &Store, reach: Scope) -> Result<()> {
         for system in store.engine.kept_systems().await? {
             let folder = system.label(label::FOLDER);
             let source = system.label(label::SOURCE);
@@ -82,7 +82,7 @@ impl Scan {
     pub(super) async fn add_images(
         &mut self,
         store: &Store,
-        reach: Reach,
+        reach: Scope,
         volumes: &[Volume],
     ) -> Result<()> {
         let is_foreign = |volume: &Volume| {
@@ -107,7 +107,7 @@ impl Scan {
 }
 
 /// Lists the images of older versions, and with them every prepared one, which is soon made again.
-async fn unneeded_images(store: &Store, reach: Reach) -> Result<Vec<Item>> {
+async fn unneeded_images(store: &Store, reach: Scope) -> Result<Vec<Item>> {
     let current = [base::tag(), store.engine.guest_tag()];
     let mut prepared = Vec::new();
     let mut handed_over = Vec::new();

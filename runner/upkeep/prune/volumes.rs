@@ -1,6 +1,6 @@
 //! Which of the volumes go that hold neither a workspace, a part nor the tools.
 
-use super::{IdleVolumes, Reach, Scan, Target, is_gone};
+use super::{IdleVolumes, Scan, Scope, Target, is_gone};
 use std::time::Duration;
 
 use crate::base::failure::Result;
@@ -27,7 +27,7 @@ impl Scan {
         &mut self,
         engine: &Engine,
         home: &Home,
-        reach: Reach,
+        reach: Scope,
         volumes: &[Volume],
         idle: &IdleVolumes,
     ) -> Result<()> {
@@ -75,7 +75,7 @@ impl Scan {
 }
 
 /// Judges a volume of this home's. `has_agent` says whether its record still exists.
-fn judge_own(volume: &Volume, reach: Reach, has_agent: bool) -> Verdict {
+fn judge_own(volume: &Volume, reach: Scope, has_agent: bool) -> Verdict {
     let title = title_of(volume);
     let has_lost_folder = is_gone(volume.label(label::FOLDER));
     if has_role(volume, Role::State) {

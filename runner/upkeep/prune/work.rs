@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 
-use super::{IdleVolumes, Reach, Scan, Target};
+use super::{IdleVolumes, Scan, Scope, Target};
 use crate::base::failure::{Context, Result};
 use crate::base::home::Home;
 use crate::engine::plan::{Role, label};
@@ -44,7 +44,7 @@ impl Scan {
     pub(super) async fn add_copies(
         &mut self,
         copies: Vec<Handle>,
-        reach: Reach,
+        reach: Scope,
         idle: &IdleVolumes,
     ) -> HashMap<String, bool> {
         let mut staying = HashMap::new();
@@ -83,7 +83,7 @@ impl Scan {
     pub(super) fn add_histories(
         &mut self,
         home: &Home,
-        reach: Reach,
+        reach: Scope,
         staying: &HashMap<String, bool>,
     ) -> Result<()> {
         for history in History::all(home, None).context(|| "cannot read the histories")? {
@@ -128,7 +128,7 @@ impl Scan {
 }
 
 /// Returns the end of a sentence on why an idle copy stays, if it does.
-async fn reason_to_keep(copy: &Handle, reach: Reach) -> Option<String> {
+async fn reason_to_keep(copy: &Handle, reach: Scope) -> Option<String> {
     if reach.work {
         return None;
     }

@@ -11,7 +11,7 @@ use crate::base::text::{self, quoted, some_of};
 use crate::config::trust::Trust;
 use crate::volumes::Handle;
 use crate::volumes::connection::Connection;
-use crate::volumes::live_git::{Exchanged, GitDir, Given, HostGit, identity};
+use crate::volumes::live_git::{Delivered, Exchanged, GitDir, HostGit, identity};
 use crate::workspace::fs::RelPath;
 use crate::workspace::git::{Baseline, Config, Repository, Snapshot, View, ref_files};
 use crate::workspace::history::SideEffects;
@@ -213,7 +213,7 @@ impl GitDirs {
             borrows: false,
             is_persons: is_trusted && is_persons,
             takes_hooks: is_trusted,
-            given: Given::default(),
+            given: Delivered::default(),
             repository,
         };
         self.limits.insert(folder.clone(), limits);
@@ -292,7 +292,7 @@ impl GitDirs {
             let followed = connection.waiter.wait(async {
                 let said = git_dir.follow(&link).await?;
                 if !is_helper {
-                    git_dir.check_out_surroundings(&link).await?;
+                    git_dir.check_out_outer(&link).await?;
                 }
                 io::Result::Ok(said)
             });

@@ -16,7 +16,7 @@ mod stash;
 pub mod upgrade;
 
 pub use bring_back::Exchanged;
-pub use git_dir::{Delivered as Given, GitDir, Identity, borrowed_mounts, identity};
+pub use git_dir::{Delivered, GitDir, Identity, borrowed_mounts, identity};
 pub use hooks::Need;
 pub use host_git::HostGit;
 pub use lfs::fetch_lfs;

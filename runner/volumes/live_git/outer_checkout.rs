@@ -25,7 +25,7 @@ const UNMERGED: u8 = b'M';
 
 impl GitDir {
     /// Checks out the rest of a repository that begins above the mirrored folder.
-    pub async fn check_out_surroundings(&mut self, link: &Link) -> io::Result<()> {
+    pub async fn check_out_outer(&mut self, link: &Link) -> io::Result<()> {
         if self.repository.top.starts_with(&self.mirrored) {
             return Ok(());
         }

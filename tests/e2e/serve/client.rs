@@ -8,7 +8,7 @@ use ahp_types::actions::StateAction;
 use base64::Engine;
 use serde_json::{Value, from_value, json};
 
-use crate::support::{PATIENCE, RUNTIME, elements, merged};
+use crate::support::{RUNTIME, WAIT_TIMEOUT, elements, merged};
 
 pub const ROOT: &str = "ahp-root://";
 pub const SESSION: &str = "ahp-session:/one";
@@ -47,7 +47,7 @@ fn dial(url: &str) -> (Client, ClientEventStream) {
     RUNTIME.block_on(async {
         let transport = ahp_ws::WebSocketTransport::connect(url).await.unwrap();
         let config = ClientConfig {
-            default_request_timeout: Some(PATIENCE),
+            default_request_timeout: Some(WAIT_TIMEOUT),
             subscription_buffer: 1 << 16,
         };
         let client = Client::connect(transport, config).await.unwrap();
@@ -239,7 +239,7 @@ impl AhpClient {
     pub fn until(&mut self, holds: impl Fn(&Self) -> bool) {
         while !holds(self) {
             let event = RUNTIME
-                .block_on(async { tokio::time::timeout(PATIENCE, self.events.recv()).await });
+                .block_on(async { tokio::time::timeout(WAIT_TIMEOUT, self.events.recv()).await });
             let Ok(Some(event)) = event else {
                 panic!("it never came; heard:\n{}", json!(self.received))
             };

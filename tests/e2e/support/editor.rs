@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Ran};
+use super::{Ran, WAIT_TIMEOUT};
 
 /// The answer to a request: its result, or its error object.
 pub type Answer = Result<Value, Value>;
@@ -137,7 +137,7 @@ impl Editor {
                 return found.clone();
             }
             unread = self.heard.len();
-            match self.lines.recv_timeout(PATIENCE) {
+            match self.lines.recv_timeout(WAIT_TIMEOUT) {
                 Ok(line) => self.receive(&line),
                 Err(error) => panic!("no such message came ({error}); stderr:\n{}", self.stderr()),
             }
@@ -288,7 +288,7 @@ impl Editor {
     pub fn close(mut self) -> Ran {
         self.stdin = None;
         loop {
-            match self.lines.recv_timeout(PATIENCE) {
+            match self.lines.recv_timeout(WAIT_TIMEOUT) {
                 Ok(line) => self.receive(&line),
                 Err(mpsc::RecvTimeoutError::Disconnected) => break,
                 Err(error) => {

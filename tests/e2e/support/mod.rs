@@ -69,7 +69,7 @@ pub use tmux::Tmux;
 
 /// The longest that any wait lasts. It only ends a test that hangs, and it is long because a part
 /// may have to be built first, on a busy computer.
-pub const PATIENCE: Duration = Duration::from_mins(5);
+pub const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
 /// The pause between two checks of a condition.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -82,10 +82,10 @@ pub fn model() -> Model {
     RUNTIME.block_on(Model::start(axum::Router::new())).unwrap()
 }
 
-/// Polls `condition` until it holds. After [`PATIENCE`] it panics, and names `what` it waited for.
+/// Polls `condition` until it holds. After [`WAIT_TIMEOUT`] it panics, and names `what`.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(POLL_INTERVAL);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::{Host, PATIENCE, Run};
+use super::{Host, Run, WAIT_TIMEOUT};
 
 const COLUMNS: &str = "100";
 const ROWS: &str = "50";
@@ -108,7 +108,7 @@ impl Tmux {
     /// Waits for a screen that `matches`, and returns it.
     #[track_caller]
     fn wait(&self, what: &str, matches: impl Fn(&str) -> bool) -> String {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         loop {
             let screen = self.screen();
             if matches(&screen) {

@@ -4,9 +4,10 @@
 //!
 //! - **A machine wants something that lasts,** such as a tool, a port or Docker. Add a variant to
 //!   `config::answers::Permit` and its words to `question` in [`permits`], and call
-//!   `Person::agrees_to` in the machine's service. The answer holds for the session or the folder.
-//! - **A machine wants one act in the person's name,** such as a push. Call `Person::confirms`
-//!   with a `Confirmation` that has the words. [`confirmation`] asks it, and needs no change.
+//!   `PersonChannel::agrees_to` in the machine's service. The answer holds for the session or the
+//!   folder.
+//! - **A machine wants one act in the person's name,** such as a push. Call
+//!   `PersonChannel::confirms` with a `Confirmation` that has the words. [`confirmation`] asks it.
 //! - **A machine calls a host that is not listed.** That one question is in [`host_approval`].
 //! - **The runner asks around a turn or in a slash command,** as in "apply these changes?". Make
 //!   an [`OwnQuestion`] there, and pass it to `Review::confirm` if `Review::asks` is set.
@@ -28,7 +29,7 @@ pub use own_question::{ABOUT_APPLY, OwnQuestion, YES, new_tool_call_id, text_blo
 use crate::machine::{Launcher, Machine};
 
 /// Sends the machine's notices to `respondent`, and its questions too if it may ask any.
-pub fn introduce(machine: &Machine, launcher: &Launcher, respondent: Arc<dyn Respondent>) {
+pub fn connect_respondent(machine: &Machine, launcher: &Launcher, respondent: Arc<dyn Respondent>) {
     let person = &machine.person;
     if launcher.asks() {
         let agent = &launcher.agent.id;
