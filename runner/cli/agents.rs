@@ -18,12 +18,15 @@ use crate::machine;
 pub enum Command {
     /// List the shipped rows and your records
     List {
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Show an agent with its row, your record and config.json laid together
     Show {
+        /// An agent, as `agents list` names it
         id: String,
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
@@ -35,13 +38,18 @@ pub enum Command {
     Put {
         /// The record's file, or - for standard input
         file: PathBuf,
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Remove a record, and the keys that were moved out of it
-    Rm { id: String },
+    Rm {
+        /// The record's id
+        id: String,
+    },
     /// Let your instructions, skills, hooks and plugins into folders that you have not trusted
     Share {
+        /// An agent, as `agents list` names it
         id: String,
         /// Keep them out, and do not ask
         #[arg(long)]

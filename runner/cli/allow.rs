@@ -20,6 +20,7 @@ pub struct Args {
     /// Stop allowing the hosts
     #[arg(long)]
     remove: bool,
+    /// Print JSON
     #[arg(long, requires = "list")]
     json: bool,
 }

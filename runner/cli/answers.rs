@@ -25,6 +25,7 @@ pub struct Args {
     /// Forget all of the folder's answers
     #[arg(long, conflicts_with = "forget")]
     forget_all: bool,
+    /// Print JSON
     #[arg(long, conflicts_with_all = ["forget", "forget_all"])]
     json: bool,
 }

@@ -20,6 +20,7 @@ const MAX_DEFAULT_JOBS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The agents to check
     #[arg(value_name = "AGENT", required_unless_present = "all")]
     agents: Vec<String>,
     /// Check every shipped agent, and your own

@@ -27,6 +27,7 @@ pub struct Args {
     /// One line for each file
     #[arg(long, conflicts_with = "json")]
     stat: bool,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     /// Print a patch for `git apply`

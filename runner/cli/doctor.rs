@@ -32,6 +32,7 @@ const PROBE_MODE: u32 = 0o644;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print JSON
     #[arg(long)]
     json: bool,
     /// On Kubernetes, an image that `image` made [default: the one in config.json]

@@ -73,4 +73,22 @@ mod tests {
         grouped.sort_unstable();
         assert_eq!(all, grouped);
     }
+
+    #[test]
+    fn every_argument_is_explained() {
+        let mut commands = vec![crate::cli::Cli::command()];
+        while let Some(command) = commands.pop() {
+            for argument in command
+                .get_arguments()
+                .filter(|argument| !argument.is_hide_set())
+            {
+                let name = argument.get_id();
+                assert!(argument.get_help().is_some(), "{name} of {command}");
+            }
+            let shown = command
+                .get_subcommands()
+                .filter(|inner| !inner.is_hide_set());
+            commands.extend(shown.cloned());
+        }
+    }
 }

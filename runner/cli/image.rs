@@ -18,6 +18,7 @@ use crate::toolchain::{self, Installer};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// An agent, as `agents list` names it
     agent: String,
     /// The image's name, with its registry
     #[arg(long, value_name = "NAME")]

@@ -17,6 +17,7 @@ const MAX_LINES: usize = 20;
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }

@@ -8,6 +8,7 @@ use crate::fronts::login;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// An agent, as `agents list` names it
     pub agent: String,
     /// The sign-in method, by the handle that an editor was given for it
     #[arg(long, value_name = "HANDLE")]

@@ -17,11 +17,13 @@ use crate::upkeep::bundle;
 pub enum Command {
     /// List the parts, and say which are built
     List {
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Build parts and the base image now, so that no start has to
     Build {
+        /// The parts, as `parts list` names them
         #[arg(value_name = "PART", required_unless_present = "all")]
         parts: Vec<String>,
         /// Build every part
@@ -33,13 +35,17 @@ pub enum Command {
         output: Option<PathBuf>,
     },
     /// Load a bundle, or the very archive that a part pins
-    Import { file: PathBuf },
+    Import {
+        /// The bundle or the archive
+        file: PathBuf,
+    },
     /// Move pins to the latest versions. A shipped part becomes one of your own
     Bump(Bump),
 }
 
 #[derive(clap::Args)]
 pub struct Bump {
+    /// The parts, as `parts list` names them
     #[arg(value_name = "PART", required_unless_present = "all")]
     parts: Vec<String>,
     /// Every npm part of your own, or of the folder that --dir names

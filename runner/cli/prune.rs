@@ -26,6 +26,7 @@ pub struct Args {
     /// Also every copy and task, whatever it holds, and all that `undo` could bring back
     #[arg(long)]
     work: bool,
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }

@@ -10,6 +10,7 @@ use crate::engine::{Container, Engine};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }

@@ -20,12 +20,14 @@ pub struct Search {
     /// An index, or one entry, instead of the public registry
     #[arg(long, value_name = "FILE|URL")]
     from: Option<String>,
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Add {
+    /// An agent's id, as `agents search` lists it
     pub id: String,
     /// An index, or one entry, instead of the public registry
     #[arg(long, value_name = "FILE|URL")]
@@ -36,6 +38,7 @@ pub struct Add {
     /// Leave the download to its first start
     #[arg(long)]
     no_build: bool,
+    /// Print JSON
     #[arg(long)]
     pub json: bool,
 }

@@ -40,6 +40,7 @@ Exit codes:
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub struct Args {
+    /// An agent, as `agents list` names it
     agent: String,
     /// Its words are joined, and a - among them stands for standard input [default: -]
     prompt: Vec<String>,

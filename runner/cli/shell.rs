@@ -21,6 +21,7 @@ use crate::workspace::history::{Activity, OperationKind};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// An agent, as `agents list` names it
     agent: String,
     /// Run this instead of a shell
     #[arg(last = true)]

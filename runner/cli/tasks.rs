@@ -27,6 +27,7 @@ pub struct Args {
     /// Keep the list up to date, and ring when a task ends or has a question
     #[arg(long, conflicts_with = "json")]
     watch: bool,
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }

@@ -29,6 +29,7 @@ pub struct Args {
     /// Forget all that was installed here with sudo, so that the next machine starts afresh
     #[arg(long, conflicts_with_all = ["install", "tool", "json"])]
     reset_system: bool,
+    /// Print JSON
     #[arg(long)]
     json: bool,
 }

@@ -26,6 +26,7 @@ pub struct Args {
     /// Stop trusting the folder
     #[arg(long)]
     remove: bool,
+    /// Print JSON
     #[arg(long, requires = "list")]
     json: bool,
 }

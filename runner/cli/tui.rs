@@ -20,6 +20,7 @@ use crate::workspace::history::{Activity, OperationKind};
 #[derive(clap::Args)]
 #[command(mut_arg("trace", |flag| flag.hide(true)))]
 pub struct Args {
+    /// An agent, as `agents list` names it
     pub agent: String,
     /// Passed on to the agent's own command
     #[arg(last = true)]

@@ -19,6 +19,7 @@ use crate::session::{self, Client, EngineMachines};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// An agent, as `agents list` names it
     agent: String,
     /// In a chat, go on with this folder's latest session, or with the one named
     #[arg(long, value_name = "SESSION", num_args = 0..=1, require_equals = true)]

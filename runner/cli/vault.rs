@@ -27,11 +27,13 @@ pub enum Command {
     },
     /// List the secrets' names
     List {
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Remove a secret
     Rm {
+        /// An agent, or `host:NAME` for any secret
         #[arg(value_parser = secret_name)]
         name: SecretName,
     },
