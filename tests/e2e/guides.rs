@@ -160,7 +160,7 @@ fn masked(text: &str) -> String {
 }
 
 #[test]
-fn the_readme_is_true() {
+fn the_readme_can_be_followed() {
     Reader::new().follow("README.md");
 }
 
