@@ -248,7 +248,7 @@ fn obstacles(changes: &Changes) -> Vec<(RelPath, Left)> {
     let mut left = Vec::new();
     for change in changes.shown() {
         if let Some(conflict) = change.conflict {
-            left.push((change.path.clone(), Left::Held(conflict.reason())));
+            left.push((change.path.clone(), Left::Conflict(conflict.reason())));
         } else if let Some(flag) = change.flag {
             left.push((change.path.clone(), Left::Flagged(flag)));
         }

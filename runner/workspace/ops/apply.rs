@@ -161,7 +161,7 @@ pub fn apply(
             Ok(step) => pending.steps.push(step),
             Err(conflict) => applied
                 .left
-                .push((change.path.clone(), Left::Held(conflict.reason()))),
+                .push((change.path.clone(), Left::Conflict(conflict.reason()))),
         }
     }
     if pending.steps.is_empty() || pending.is_all_or_nothing && !applied.left.is_empty() {
@@ -199,7 +199,7 @@ pub fn apply(
     applied
         .left
         .extend(outcome.left.into_iter().map(|(path, why)| match why {
-            Left::Changed => (path, Left::Held(Conflict::ChangedToo.reason())),
+            Left::Changed => (path, Left::Conflict(Conflict::ChangedToo.reason())),
             why => (path, why),
         }));
     for change in &applied.done {

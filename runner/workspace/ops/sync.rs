@@ -255,7 +255,7 @@ fn bring_in(
             }
             None => updated
                 .left
-                .push((path, Left::Held("the agent changed it too"))),
+                .push((path, Left::Conflict("the agent changed it too"))),
         }
     }
     if pending.steps.is_empty() {

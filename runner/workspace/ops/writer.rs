@@ -25,7 +25,7 @@ pub enum Left {
     InTheWay,
     Unread(Unread),
     /// It is a conflict, for this reason.
-    Held(&'static str),
+    Conflict(&'static str),
     /// It runs by itself, and nobody has read it.
     Flagged(&'static str),
     Failed(io::Error),
@@ -64,7 +64,7 @@ impl fmt::Display for Left {
             Self::Changed => out.write_str("it has been changed again, in the same place"),
             Self::InTheWay => out.write_str("something of yours is in its way"),
             Self::Unread(why) => out.write_str(why.reason()),
-            Self::Held(why) => out.write_str(why),
+            Self::Conflict(why) => out.write_str(why),
             Self::Flagged(flag) => write!(out, "flagged: {flag}"),
             Self::Failed(error) => error.fmt(out),
         }
@@ -107,7 +107,7 @@ pub fn write(
         .sync(replaced.filter_map(|step| Some(step.edit.expected?.blob)))?;
     workspace.state.pending = Some(pending.clone());
     workspace.save()?;
-    Writer::new(workspace, sides, pending, false).finish()
+    Writer::new(workspace, sides, pending, false).carry_out()
 }
 
 /// Finishes an operation that was cut short, and returns it if it is one of the log's.
@@ -116,7 +116,7 @@ pub fn recover(workspace: &mut Workspace, sides: &mut Sides) -> io::Result<Optio
         return Ok(None);
     };
     let is_mirror = pending.is_mirror;
-    let outcome = Writer::new(workspace, sides, pending, true).finish()?;
+    let outcome = Writer::new(workspace, sides, pending, true).carry_out()?;
     // The mirror's writes are a part of a turn, which ends by itself.
     if is_mirror {
         return Ok(None);
@@ -154,41 +154,80 @@ impl<'a, 'b> Writer<'a, 'b> {
         }
     }
 
-    fn finish(mut self) -> io::Result<Outcome> {
+    /// Carries out the stored plan, and then takes it out of the state.
+    fn carry_out(mut self) -> io::Result<Outcome> {
+        self.purge()?;
+        for side in [Side::Folder, Side::Volume] {
+            self.write_side(side)?;
+            self.shift_refs(side)?;
+        }
+        self.restage()?;
+        self.move_bases();
+        self.rebase()?;
+        self.set_status()?;
+        self.log_effects()?;
+
+        self.workspace.state.pending = None;
+        self.workspace.save()?;
+        self.outcome
+            .done
+            .sort_by(|one, other| one.edit.path.cmp(&other.edit.path));
+        Ok(self.outcome)
+    }
+
+    /// Removes from the volume what is discarded although it could not be read.
+    fn purge(&mut self) -> io::Result<()> {
         if !self.pending.purges.is_empty() {
             self.sides.volume.purge(&self.pending.purges)?;
             let unread = &mut self.workspace.state.findings.unread;
             unread.retain(|path, _| !self.pending.purges.contains(path));
         }
-        for side in [Side::Folder, Side::Volume] {
-            self.write_side(side)?;
-            self.shift_refs(side)?;
-        }
+        Ok(())
+    }
+
+    fn restage(&mut self) -> io::Result<()> {
         if let Some(staging) = self.pending.staging.take() {
             self.sides.folder.lock()?;
             self.outcome.staging = Some(self.sides.git.restage(staging)?);
             self.effects.folder.staging = self.outcome.staging.clone();
         }
+        Ok(())
+    }
+
+    /// Gives each written path its new bases.
+    fn move_bases(&mut self) {
         for step in &self.outcome.done {
-            settle(step, self.workspace, &mut self.effects);
+            record_step(step, self.workspace, &mut self.effects);
         }
         if self.pending.is_mirror {
             // An undo changes the folder alone, and the mirror carries that in.
             self.effects.base.clear();
             self.effects.common.clear();
         }
+    }
+
+    fn rebase(&mut self) -> io::Result<()> {
         if let Some(rebase) = self.pending.rebase.take() {
             self.sides.git.shift_followed(&rebase)?;
             self.workspace.state.origin = rebase.to.clone();
             observe::adopt_git_state(self.workspace, self.sides)?;
             self.effects.rebase = Some(rebase);
         }
+        Ok(())
+    }
+
+    fn set_status(&mut self) -> io::Result<()> {
         if let Some(status) = self.pending.status {
             let stored = &mut self.workspace.stored;
             self.effects.status = Some(status);
             stored.about.status = status.after.unwrap_or_default();
             stored.save_about()?;
         }
+        Ok(())
+    }
+
+    /// Stores what the operation has changed, for an undo.
+    fn log_effects(&mut self) -> io::Result<()> {
         if !self.effects.folder.is_empty() {
             self.effects.checkout = self.checkout_after();
         }
@@ -204,12 +243,7 @@ impl<'a, 'b> Writer<'a, 'b> {
                 .log()
                 .add_effects(number, &self.effects, &*self.workspace.blobs)?;
         }
-        self.workspace.state.pending = None;
-        self.workspace.save()?;
-        self.outcome
-            .done
-            .sort_by(|one, other| one.edit.path.cmp(&other.edit.path));
-        Ok(self.outcome)
+        Ok(())
     }
 
     /// Says whether the person is on another branch than the plan was made for.
@@ -454,7 +488,7 @@ fn record_edit(Step { side, edit, .. }: &Step, effects: &mut Effects) {
 }
 
 /// Gives a path the bases that follow from a step that was made, and records both.
-fn settle(step: &Step, workspace: &mut Workspace, effects: &mut Effects) {
+fn record_step(step: &Step, workspace: &mut Workspace, effects: &mut Effects) {
     record_edit(step, effects);
     let Some(new) = step.bases else { return };
     let path = &step.edit.path;

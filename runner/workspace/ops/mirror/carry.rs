@@ -18,34 +18,18 @@ use crate::workspace::worktree::{Edit, USUAL_FOLDER_MODE};
 const COMPANIONS: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 impl Mirror {
+    /// Merges each due path, first into the folder and then into the volume.
     pub(super) fn carry(
         &mut self,
         workspace: &mut Workspace,
         sides: &mut Sides,
         round: Round,
     ) -> io::Result<()> {
-        let due = std::mem::take(&mut self.due);
-        let databases: BTreeSet<_> = due.iter().map(main_file).collect();
-        let waiting = self.waiting.keys();
-        let related = waiting.filter(|path| databases.contains(&main_file(path)));
-        let families = due.iter().flat_map(|path| family(path, workspace));
-        let mut due: BTreeSet<_> = families.chain(related.chain(&due).cloned()).collect();
-        if round.is_shallow {
-            // What is held cannot be told until the whole folder has been seen.
-            let is_agents =
-                |path: &RelPath| workspace.current(path) != workspace.bases(path).common;
-            self.due = due.extract_if(.., is_agents).collect();
+        let taken = self.take_due(workspace, round);
+        let mut due = self.without_open(taken, workspace, sides)?;
+        for torn in due.extract_if(.., |path| is_torn_database(path, workspace)) {
+            self.waiting.insert(torn, Wait::Conflict);
         }
-        for path in &due {
-            self.waiting.remove(path);
-        }
-        let mut due = self.without_open(due, workspace, sides)?;
-        due.retain(|path| {
-            let is_torn = is_torn_database(path, workspace);
-            self.waiting
-                .extend(is_torn.then(|| (path.clone(), Wait::Conflict)));
-            !is_torn
-        });
 
         let mut holder = Holder::new(sides.folder_info, &self.folder.walker, &self.mounted);
         let mut steps = Vec::new();
@@ -65,6 +49,40 @@ impl Mirror {
             steps.extend(plan_in(path, workspace)?);
         }
         self.write(Side::Volume, steps, workspace, sides, round)
+    }
+
+    /// Takes the paths that this cycle decides on. They no longer count as waiting.
+    fn take_due(&mut self, workspace: &Workspace, round: Round) -> BTreeSet<RelPath> {
+        let changed = std::mem::take(&mut self.due);
+        let mut due = self.with_database_files(&changed, workspace);
+        if round.is_shallow {
+            // The agent's changes stay due: what is held cannot be told until the whole folder has
+            // been seen.
+            let is_agents =
+                |path: &RelPath| workspace.current(path) != workspace.bases(path).common;
+            self.due = due.extract_if(.., is_agents).collect();
+        }
+        for path in &due {
+            self.waiting.remove(path);
+        }
+        due
+    }
+
+    /// Returns `paths` with the other files of each database among them, since those cross as one.
+    fn with_database_files(
+        &self,
+        paths: &BTreeSet<RelPath>,
+        workspace: &Workspace,
+    ) -> BTreeSet<RelPath> {
+        let databases: BTreeSet<_> = paths.iter().map(main_file).collect();
+        let waiting = self
+            .waiting
+            .keys()
+            .filter(|path| databases.contains(&main_file(path)));
+        let mut all = paths.clone();
+        all.extend(waiting.cloned());
+        all.extend(paths.iter().flat_map(|path| family(path, workspace)));
+        all
     }
 
     /// Leaves out the paths that a process has open for writing on either side.
