@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 use serde_json::json;
 
-use crate::support::{Host, Model, RealAgent, Run, Step, model, read, wait_until, write};
+use crate::support::{Host, Model, RealAgent, Run, Step, Tmux, model, read, wait_until, write};
 
 /// With this variable set, each page gets the output that its commands print.
 const RENEW: &str = "ACP_RUNNER_RENEW_DOCS";
@@ -167,6 +167,26 @@ fn the_readme_can_be_followed() {
 #[test]
 fn getting_started_can_be_followed() {
     Reader::new().follow(GETTING_STARTED);
+}
+
+#[test]
+fn on_a_terminal_getting_starteds_run_asks_what_the_page_says() {
+    let reader = Reader::new();
+    let words = [
+        "run",
+        "gemini",
+        "make test.js pass",
+        "--mode",
+        "unrestricted",
+    ];
+    let terminal = Tmux::start(&reader.host, &words);
+    terminal.shows("Do you trust");
+    terminal.enter("n");
+    terminal.shows("Keep for later");
+    terminal.enter("n");
+    terminal.shows("[exit 0]");
+    assert_eq!(reader.run("git status --short"), "");
+    assert_eq!(reader.run("acp-runner apply"), "modified total.js\n");
 }
 
 #[test]
