@@ -27,25 +27,21 @@ fn three_tasks() -> Host {
 fn three_tasks_are_compared_parted_commented_on_and_taken() {
     let host = three_tasks();
     let terminal = Tmux::start(&host, &["review"]);
-    let screen = terminal.shows("Both ends are mended.");
-    assert_holds(
-        &screen,
-        &[
-            "first (mine): done",
-            "third (mine)",
-            "\\x1b]0;owned",
-            "[x] M a",
-        ],
-    );
+    terminal.shows_all(&[
+        "Both ends are mended.",
+        "first (mine): done",
+        "third (mine)",
+        "\\x1b]0;owned",
+        "[x] M a",
+    ]);
 
     terminal.press(&["j", "v"]);
-    terminal.shows("+summit");
-    assert_holds(terminal.screen(), &["+TOP", "second (mine): a"]);
+    terminal.shows_all(&["+summit", "+TOP", "second (mine): a"]);
     // The second hunk of `a`, and all of `b`.
     terminal.press(&["v", "v", "n", "Space", "Left", "j", "Space", "k"]);
     terminal.shows("[~] M a");
     terminal.press(&["a", "y"]);
-    assert_holds(terminal.shows("Applied 1 file."), &["[ ] M a", "[ ] A b"]);
+    terminal.shows_all(&["Applied 1 file.", "[ ] M a", "[ ] A b"]);
     assert_eq!(read(host.project.join("a")), spaced("TOP", "bottom"));
     assert!(!host.project.join("b").exists());
 

@@ -105,6 +105,14 @@ impl Tmux {
         self.wait(text, |screen| screen.contains(text))
     }
 
+    /// Waits until the screen has all of these texts at once. A frame is drawn in pieces.
+    #[track_caller]
+    pub fn shows_all(&self, texts: &[&str]) {
+        self.wait(&texts.join(", "), |screen| {
+            texts.iter().all(|text| screen.contains(text))
+        });
+    }
+
     /// Waits for a screen that `matches`, and returns it.
     #[track_caller]
     fn wait(&self, what: &str, matches: impl Fn(&str) -> bool) -> String {
