@@ -44,27 +44,28 @@ type AgentAndTask = (String, Option<String>);
 impl TargetArgs {
     /// Returns the agent and task that are meant. If several could be, the person is asked.
     pub fn place(&self, home: &Home, wanted: Wanted) -> Result<Place> {
-        // The outer `None` means any task, and the inner one the default copy.
-        let mut task = self
+        let mut task_name = self
             .task
             .as_ref()
-            .map(|task| task.name().map(str::to_owned));
+            .map(|task| task.name().unwrap_or(Task::DEFAULT));
         if let Some(name) = &self.name {
             let is_agent = Catalog::open(home)?.ids()?.contains(name);
             if is_agent || self.task.is_some() || !self.has_task(home, name)? {
                 return Ok(self.named(name.clone(), self.task.clone()));
             }
-            task = Some(Some(name.clone()).filter(|name| name != Task::DEFAULT));
+            task_name = Some(name);
         }
 
         let mut found = self.candidates(home, wanted)?;
-        found.retain(|(_, own), _| task.as_ref().is_none_or(|task| task == own));
+        if let Some(name) = task_name {
+            found.retain(|(_, task), _| task.as_deref().unwrap_or(Task::DEFAULT) == name);
+        }
         if found.values().any(|is_likely| *is_likely) {
             found.retain(|_, is_likely| *is_likely);
         }
 
         // An agent's log has all of its tasks.
-        let is_whole_log = wanted == Wanted::History && task.is_none();
+        let is_whole_log = wanted == Wanted::History && task_name.is_none();
         let names = found.into_keys().map(|(agent, task)| {
             if is_whole_log {
                 (agent, None)

@@ -34,7 +34,7 @@ pub struct MachineArgs {
     #[arg(long, value_name = "NAME")]
     pub task: Option<Task>,
     /// Reach a port of the machine's at 127.0.0.1 on this computer
-    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    #[arg(long, value_name = "[LOCAL_PORT:]PORT")]
     publish: Vec<Published>,
     /// Let the machine reach this port of this computer's 127.0.0.1
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]

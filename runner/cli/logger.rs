@@ -24,7 +24,7 @@ pub fn start(verbosity: u8) {
 }
 
 impl<S: Subscriber> Layer<S> for StderrLayer {
-    /// Only our own events are logged, since libraries log whole requests with their headers.
+    /// Accepts only our own events, since libraries log whole requests with their headers.
     fn enabled(&self, metadata: &Metadata, _: Context<S>) -> bool {
         *metadata.level() <= self.0 && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
     }

@@ -30,7 +30,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "parts")]
         all: bool,
         /// Also write them and your installed tools to a bundle, for `parts import` on a
-        /// host with no network
+        /// computer with no network
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },

@@ -21,6 +21,8 @@ use crate::base::home::Home;
 
 /// Something that a machine may have only if the person agrees. It is stored as its flag, or
 /// as the command that it allows.
+///
+/// A new variant needs an arm in `from_str` too, which the compiler does not ask for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, DeserializeFromStr)]
 #[serde(into = "String")]
 pub enum Permit {

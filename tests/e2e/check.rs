@@ -4,7 +4,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, Run, assert_holds, elements, merged, read, serve, write};
+use crate::support::{
+    Host, Run, assert_holds, elements, merged, read, serve, shipped_agents, write,
+};
 
 /// The rows whose agents the tests can download.
 const INSTALLABLE: [&str; 11] = [
@@ -64,7 +66,7 @@ fn every_agent_works(host: &Host) {
     ];
     let reports = host.run(&args).json();
 
-    assert_eq!(reports.as_array().unwrap().len(), 16);
+    assert_eq!(reports.as_array().unwrap().len(), shipped_agents());
     for id in INSTALLABLE {
         let report = elements(&reports)
             .find(|report| report["id"] == id)

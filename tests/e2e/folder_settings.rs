@@ -71,7 +71,7 @@ fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
 fn a_bad_entry_or_port_is_named() {
     let host = Host::with_agent(&json!({}));
     host.run(&["up", "mine", "--publish", "80:http"])
-        .fails_with(&["HOST_PORT:PORT"]);
+        .fails_with(&["LOCAL_PORT:PORT"]);
     for (folder, machine, cause) in [
         ("shop", json!({}), "`folders.shop` must be an absolute path"),
         ("~/shop", json!({ "part": "bun" }), "cannot set `part`"),

@@ -14,7 +14,7 @@ fn assert_refused(format: Format, text: &str, cause: &str) {
     assert!(problem.ends_with(cause), "{format:?}: {problem}");
 }
 
-/// Each way in which a format can nest, at this depth.
+/// Returns each way in which a format can nest, at this depth.
 fn nested(depth: usize) -> Vec<(Format, String)> {
     let around = |open: &str, close: &str, count| open.repeat(count) + "1" + &close.repeat(count);
     let key = |parts| vec!["a"; parts].join(".");

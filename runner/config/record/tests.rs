@@ -6,7 +6,7 @@ use super::agent::{Agent, ResolveContext};
 use super::{Row, catalog};
 use crate::base::document;
 
-/// The agent as `agents show` prints it, or the refusal.
+/// Returns the agent as `agents show` prints it, or the refusal.
 fn resolve(record: &Value, settings: &Value, set: &[&str]) -> Result<Value, String> {
     let record = catalog::parse(Path::new("a.json"), &record.to_string());
     let context = ResolveContext {

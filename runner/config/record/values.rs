@@ -82,7 +82,7 @@ pub fn tidy(path: &str) -> Option<String> {
     Some(tidied.to_owned())
 }
 
-/// A port of the machine's and the host's port that reaches it, written as `[HOST_PORT:]PORT`.
+/// A port of the machine's and the host's port that reaches it, written as `[LOCAL_PORT:]PORT`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 pub struct Published {
@@ -97,7 +97,7 @@ impl FromStr for Published {
         let (host, machine) = text.split_once(':').unwrap_or((text, text));
         let port = |text: &str| {
             let port = text.trim().parse::<NonZeroU16>().map(u16::from);
-            port.map_err(|_| "expected PORT or HOST_PORT:PORT, each from 1 to 65535")
+            port.map_err(|_| "expected PORT or LOCAL_PORT:PORT, each from 1 to 65535")
         };
         Ok(Self {
             host: port(host)?,

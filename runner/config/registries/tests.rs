@@ -2,7 +2,7 @@ use super::*;
 
 const SECRET: &str = "s3cret-0123456789abcdef";
 
-/// What an untrusted machine gets, as text, and the registries.
+/// Returns what an untrusted machine gets, as text, and the registries.
 fn read(
     ecosystem: Ecosystem,
     files: &[(&str, &str)],
@@ -191,7 +191,7 @@ fn go_maven_and_conda_keep_their_mirrors_and_lose_their_secrets() {
     assert_eq!(header(&found, "https://b.test", "/c/x"), basic("me"));
 }
 
-/// The path and query of the first address at `a.test` in what a machine gets.
+/// Returns the path and query of the first address at `a.test` in what a machine gets.
 fn seen_path(given: &str) -> &str {
     let (_, rest) = given
         .split_once("://a.test")

@@ -19,7 +19,7 @@ fn scan_of(files: &[(&str, &str)], below: &str) -> (Scan, tempfile::TempDir) {
     )
 }
 
-/// Each as `FOLDER:TOOL=VERSION`.
+/// Returns the tools that are found, each as `FOLDER:TOOL=VERSION`.
 fn found_in(files: &[(&str, &str)], below: &str) -> String {
     let (scan, top) = scan_of(files, below);
     assert_eq!(scan.problems, [""; 0]);

@@ -251,7 +251,7 @@ async fn follow_refs(git: &Git, host: &Snapshot, base: &mut Baseline) -> io::Res
     }
     let refused = git.move_refs(moves.clone(), REFLOG).await;
     for Move { name, new, .. } in &moves {
-        match refused.iter().find(|(it, _)| it.name == *name) {
+        match refused.iter().find(|(change, _)| change.name == *name) {
             None => base.mark_synced(name, new.as_ref()),
             Some((_, why)) if name == HEAD || Some(name.as_str()) == refs::branch(&host.refs) => {
                 notices.push(format!(

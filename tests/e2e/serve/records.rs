@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Serve;
-use crate::support::{Host, assert_holds, read};
+use crate::support::{Host, assert_holds, read, shipped_agents};
 
 const PUT: &str = "x-ahpd/agents/put";
 
@@ -18,7 +18,7 @@ fn a_template_becomes_a_record_whose_key_is_never_shown_again() {
     );
     let templates =
         client.subscribe("x-ahpd-engines://")["records"][0]["record"]["templates"].take();
-    assert_eq!(templates.as_array().unwrap().len(), 16);
+    assert_eq!(templates.as_array().unwrap().len(), shipped_agents());
     for template in templates.as_array().unwrap() {
         let record =
             json!({ "id": "work", "engine": "acp", "owner": "host", "config": template["config"] });

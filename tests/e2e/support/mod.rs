@@ -82,6 +82,12 @@ pub fn model() -> Model {
     RUNTIME.block_on(Model::start(axum::Router::new())).unwrap()
 }
 
+/// Counts the agents that ship.
+pub fn shipped_agents() -> usize {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/seeds");
+    std::fs::read_dir(folder).unwrap().count()
+}
+
 /// Polls `condition` until it holds. After [`WAIT_TIMEOUT`] it panics, and names `what`.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {

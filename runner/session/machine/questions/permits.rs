@@ -39,20 +39,23 @@ fn answer_about(consent: &Arc<Consent>, permit: Permit) -> Option<PermitAnswer> 
     }
     let session = respondent.attentive_session()?;
 
-    let fresh = PermitAnswer::default();
+    let mut is_new = false;
     let answer = consent.in_session(&session, |answers| {
         let kind = std::mem::discriminant(&permit);
         let asked = answers
             .permits
             .iter()
             .filter(|(other, _)| std::mem::discriminant(other) == kind);
-        if find(&answers.permits).is_none() && asked.count() < MAX_QUESTIONS {
-            answers.permits.push((permit.clone(), fresh.clone()));
+        is_new = find(&answers.permits).is_none() && asked.count() < MAX_QUESTIONS;
+        if is_new {
+            answers
+                .permits
+                .push((permit.clone(), PermitAnswer::default()));
         }
         find(&answers.permits)
     })?;
-    if Arc::ptr_eq(&answer, &fresh) {
-        respondent.spawn(ask(consent.clone(), session, permit, fresh).boxed());
+    if is_new {
+        respondent.spawn(ask(consent.clone(), session, permit, answer.clone()).boxed());
     }
     Some(answer)
 }
