@@ -74,7 +74,15 @@ fn measure(host: &Host, empty: &Path, files: usize) -> [f64; 2] {
         let started = first_open(empty);
         let target = host.root.join("cp");
         settle();
-        let copied = millis(|| drop(host.program("cp").arg("-a").args([&folder]).run().ok()));
+        let copied = millis(|| {
+            drop(
+                host.program("cp")
+                    .arg("-a")
+                    .args([&folder, &target])
+                    .run()
+                    .ok(),
+            )
+        });
         std::fs::remove_dir_all(target).unwrap();
         [opened, started, copied]
     });

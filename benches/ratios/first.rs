@@ -35,7 +35,7 @@ pub fn run() {
         let time = |(name, command): (&str, &str)| {
             let words: Vec<_> = command.split(' ').collect();
             let seconds = millis(|| drop(host.run(&words).ok())) / 1000.0;
-            println!("| Building {name} alone | {seconds:.0} s | | | |");
+            println!("| Building {name} alone | {seconds:.0} s | | |");
             seconds
         };
         let steps = steps.map(time);
