@@ -152,7 +152,7 @@ fn goose_takes_a_turn_in_a_restricted_pod_and_a_second_pod_finds_its_state() {
     assert_eq!(pods(&host), [""; 0]);
     assert_holds(
         host.run(&["prune", "--all", "--state"]).ok(),
-        &["state", "copy", "home"],
+        &["state", "live", "home"],
     );
     assert_holds(
         host.run(&["prune", "--all", "--state"]).ok(),

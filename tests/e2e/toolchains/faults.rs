@@ -14,8 +14,16 @@ use crate::support::{Host, Run, assert_holds, serve, wait_until, write};
 fn an_install_that_is_killed_leaves_nothing_and_two_at_once_make_one() {
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
+    // A look through a machine can take longer than the install, so this one is at the disk.
+    let store = host.tool_store().unwrap();
+    let store = host
+        .docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", &store])
+        .ok();
     editor.send_prompt(&session, "return sh('python3 -V')");
-    wait_until("it is half made", || stored(&host).lines().count() == 2);
+    wait_until("it is half made", || {
+        let entries = std::fs::read_dir(store.trim()).unwrap().flatten();
+        entries.filter(|entry| entry.path().is_dir()).count() == 2
+    });
     editor.kill();
     wait_until("it has been removed", || !stored(&host).contains(".work"));
     assert_eq!(stored(&host), "");
