@@ -6,6 +6,7 @@ use super::{Cli, output};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The shell to print it for
     shell: clap_complete::Shell,
 }
 

@@ -10,6 +10,7 @@ use crate::machine::{Launcher, Options};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The editor to add them to
     editor: Editor,
     /// [default: those that have a record of yours, or a key]
     #[arg(value_name = "AGENT")]
