@@ -16,7 +16,6 @@ usage() {
 ./x cross           type-check all the code for macOS and Linux on arm64
 ./x sid             make a tree of Debian sid for the tests of newer engines, and print its path
 ./x lint            line lengths, rustfmt, and clippy with warnings denied
-./x rust            install Rust unless it is there
 ./x engine [stop]   start an engine unless one answers, and print its address
 USAGE
 }
@@ -39,7 +38,6 @@ case "${1:-}" in
   cross) run_cross ;;
   sid) sid_command ;;
   lint) lint ;;
-  rust) need_rust ;;
   matrix) shift && run_matrix "$@" ;;
   test) shift && run_tests "$@" ;;
   *)

@@ -21,11 +21,20 @@ check_line_lengths() {
   ) || fail 'please break the long lines'
 }
 
+# `cargo clippy` sets these too, but then only checks, for which it reads every library once more.
+if [[ -n ${ACP_RUNNER_BUILD_WITH_CLIPPY:-} ]]; then
+  export RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=--deny=warnings
+fi
+
 lint() {
   need_rust
   check_line_lengths
   cargo_here fmt --check
-  cargo_here clippy --locked --all-targets -- --deny warnings
+  if [[ -n ${ACP_RUNNER_BUILD_WITH_CLIPPY:-} ]]; then
+    cargo_here test --locked --no-run --all-targets
+  else
+    cargo_here clippy --locked --all-targets -- --deny warnings
+  fi
 }
 
 # The ACP clients that the tests drive need a newer Node than most systems have, so on Linux they
