@@ -80,6 +80,7 @@ fn the_real_goose_takes_a_turn_at_a_local_server() {
 
 /// The scripted model does not speak Bedrock's event streams, so the turn goes no further.
 #[test]
+#[ignore = "heavy: runs Claude"]
 fn the_real_claude_brings_its_key_to_bedrock() {
     let refuse = async || {
         (
