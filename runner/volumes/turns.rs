@@ -35,13 +35,7 @@ impl Handle {
         let session = session.map(str::to_owned);
         let reach = link.cloned().map_or(Reach::WritingWithGit, Reach::Through);
         let updated = self.run("update", reach, move |workspace, sides| {
-            ops::refresh_if_stale(workspace, sides)?;
-            let scan = ops::scan_folder(
-                sides.folder,
-                sides.folder_info,
-                &workspace.stored.history.home,
-            )?;
-            ops::update(workspace, sides, scan, session.as_deref())
+            ops::update(workspace, sides, session.as_deref())
         });
         updated.await
     }

@@ -83,9 +83,11 @@ pub fn sync(
 pub fn update(
     workspace: &mut Workspace,
     sides: &mut Sides,
-    mut scan: Scan,
     session: Option<&str>,
 ) -> io::Result<Updated> {
+    observe::refresh_if_stale(workspace, sides)?;
+    let home = &workspace.stored.history.home;
+    let mut scan = source::scan_folder(sides.folder, sides.folder_info, home)?;
     if workspace.state.stage == Stage::Filling {
         return Ok(Updated {
             notices: sync(workspace, sides, scan)?,

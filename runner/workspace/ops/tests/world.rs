@@ -285,15 +285,7 @@ impl World {
     }
 
     pub fn update(&mut self, name: &str) -> io::Result<Updated> {
-        self.run(name, |workspace, sides| {
-            ops::refresh_if_stale(workspace, sides)?;
-            let scan = ops::scan_folder(
-                sides.folder,
-                sides.folder_info,
-                &workspace.stored.history.home,
-            )?;
-            ops::update(workspace, sides, scan, None)
-        })
+        self.run(name, |workspace, sides| ops::update(workspace, sides, None))
     }
 
     /// Gives up the changes at or below one path.
