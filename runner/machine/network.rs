@@ -168,8 +168,7 @@ pub async fn write_authorities(
     }
     let (pem, java) = task::blocking(move || {
         let roots = if is_closed { "" } else { net::authorities() };
-        let more: String = net::certificates(&more).map(|der| net::pem(&der)).collect();
-        let pem = format!("{}{roots}{more}", authority.certificate);
+        let pem = authority.trust_bundle(roots, &more);
         let java = java_key_store(&pem);
         (pem, java)
     })

@@ -9,7 +9,7 @@ use crate::base::home::Home;
 use crate::base::{net, task};
 use crate::config::registries::{CONDA_FORGE, Registries};
 use crate::network::Network;
-use crate::network::egress::{Authority, Egress};
+use crate::network::egress::Egress;
 
 /// A builder's access to conda-forge. The builder has no way out once this is dropped.
 pub struct Channel {
@@ -32,7 +32,10 @@ impl Channel {
 
         let authority = Proxy::new_authority()?;
         builder
-            .put(AUTHORITIES, &trusted_certificates(&authority, &registries))
+            .put(
+                AUTHORITIES,
+                &authority.trust_bundle(net::authorities(), &registries.authorities()),
+            )
             .await?;
         let client_variables = write_client_settings(builder, &registries).await?;
 
@@ -62,15 +65,6 @@ impl Channel {
             proxy,
         })
     }
-}
-
-/// Returns the certificates of the proxy's CA, of the host's roots and of the registries, as PEM.
-fn trusted_certificates(authority: &Authority, registries: &Registries) -> String {
-    let mut pem = format!("{}{}", authority.certificate, net::authorities());
-    for certificate in net::certificates(&registries.authorities()) {
-        pem.push_str(&net::pem(&certificate));
-    }
-    pem
 }
 
 /// Writes the files of settings for every ecosystem but conda, and returns their variables.

@@ -32,6 +32,13 @@ pub struct Authority {
 }
 
 impl Authority {
+    /// Returns all that a machine trusts, as PEM: this authority, `roots`, and whatever in `more`
+    /// is a certificate.
+    pub fn trust_bundle(&self, roots: &str, more: &str) -> String {
+        let more: String = net::certificates(more).map(|der| net::pem(&der)).collect();
+        format!("{}{roots}{more}", self.certificate)
+    }
+
     /// Makes an authority. With `only`, it can vouch for no other host. `key` is that of one that a
     /// machine has already.
     pub fn new(only: Option<&[HostPattern]>, key: Option<&[u8]>) -> io::Result<Self> {
