@@ -21,7 +21,7 @@ check_line_lengths() {
   ) || fail 'please break the long lines'
 }
 
-# `cargo clippy` sets these too, but then only checks, for which it reads every library once more.
+# With these, each build runs clippy on our code. `cargo clippy` would check every library anew.
 if [[ -n ${ACP_RUNNER_BUILD_WITH_CLIPPY:-} ]]; then
   export RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=--deny=warnings
 fi
