@@ -21,6 +21,16 @@ fn wait_for_words(editor: &mut Editor, words: &str) {
     });
 }
 
+/// Returns whether the process holds one of the history's locks, and has written its name there.
+fn holds_a_lock(stranger: &Stranger, pid: u32) -> bool {
+    let mut locks = stranger.history().join("locks").read_dir().unwrap();
+    locks.any(|lock| {
+        let path = lock.unwrap().path();
+        let is_held = File::open(&path).unwrap().try_lock_shared().is_err();
+        is_held && read(&path).starts_with(&format!("{pid} "))
+    })
+}
+
 #[test]
 fn a_second_run_waits_for_the_first_and_never_applies_its_half_written_file() {
     let stranger = Stranger::new(&[]);
@@ -135,19 +145,13 @@ fn a_helper_that_is_stopped_in_the_machine_holds_up_neither_a_cancel_nor_a_diff(
 fn whoever_waits_for_a_suspended_diff_is_told_so_and_can_give_up() {
     let stranger = Stranger::new(&[]);
     let (mut editor, session) = stranger.session(&["--no-ask"]);
-    let is_locked = || {
-        let files = stranger.history().join("locks").read_dir().unwrap();
-        files
-            .flat_map(|file| File::open(file?.path()))
-            .any(|file| file.try_lock().is_err())
-    };
     let mut diff = stranger.start(&["diff", "mine"]);
     wait_until("a diff is suspended with the copy locked", || {
         if diff.has_ended() {
             diff = stranger.start(&["diff", "mine"]);
         }
-        diff.signal(Signal::STOP);
-        if is_locked() {
+        diff.suspend();
+        if holds_a_lock(&stranger, diff.pid()) {
             return true;
         }
         diff.signal(Signal::CONT);

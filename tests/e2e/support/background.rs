@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::{Daemon, assert_holds, read, wait_until};
 
@@ -36,6 +36,14 @@ impl Background {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.daemon.0), signal).unwrap();
+    }
+
+    /// Stops it, and returns once it stands still or has ended. A signal alone takes effect later.
+    pub fn suspend(&self) {
+        self.signal(Signal::STOP);
+        let process = WaitId::Pid(Pid::from_child(&self.daemon.0));
+        let states = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(process, states).unwrap();
     }
 
     pub fn has_ended(&mut self) -> bool {
