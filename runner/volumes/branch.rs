@@ -147,9 +147,9 @@ fn make(
             || refs::commit(&folder_info.refs).is_none(),
         may_be_known: old.is_some(),
         tip,
-        synced: &state
+        replaced: &state
             .origin
-            .synced
+            .replaced
             .iter()
             .map(|path| prefix.join(path))
             .collect(),

@@ -2,7 +2,7 @@
 //!
 //! The change is merged onto a commit that the workspace has had as its base. The agent's own
 //! commits are kept as they are where they can be. One that took in the person's uncommitted work,
-//! as after `git add --all`, is made again without it.
+//! as after `git add --all`, is made again without it. So is one with a change that was discarded.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -56,8 +56,9 @@ pub struct Work<'a> {
     pub may_be_known: bool,
     /// The commit that the agent has checked out.
     pub tip: Option<String>,
-    /// The paths at which the agent may have committed an earlier version of the person's.
-    pub synced: &'a BTreeSet<RelPath>,
+    /// The paths at which the agent may have committed an earlier version of the person's, or one
+    /// that the person has discarded.
+    pub replaced: &'a BTreeSet<RelPath>,
     /// Says whether a path that is no change belongs to the person, or is a dependency.
     pub is_not_agents: &'a dyn Fn(&RelPath) -> bool,
 }
@@ -361,7 +362,7 @@ impl Builder<'_> {
                 || self.commits.is_persons_content(&entry.blob)
                 || self.persons_versions.contains(&entry.blob)
         });
-        if version == last || is_persons_content || self.work.synced.contains(path) {
+        if version == last || is_persons_content || self.work.replaced.contains(path) {
             return Ok(last);
         }
         let Some(changed) = self.work.changed.get(path) else {

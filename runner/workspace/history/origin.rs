@@ -16,8 +16,10 @@ pub struct Origin {
     pub checkout: Option<Checkout>,
     /// What they had at the syncs since the workspace last held no work, the oldest first.
     pub commits: Vec<Option<String>>,
-    /// The paths that a sync has changed while the agent had commits or staging of its own.
-    pub synced: BTreeSet<RelPath>,
+    /// The paths that a sync or a discard has written while the agent had commits or staging of
+    /// its own. What those hold there may enter no branch.
+    #[serde(rename = "synced")]
+    pub replaced: BTreeSet<RelPath>,
 }
 
 /// A move of a workspace's base to another of the person's commits or branches.

@@ -149,6 +149,17 @@ impl Bases {
 }
 
 impl State {
+    /// Remembers the paths of these steps, if the agent's commits or index may hold earlier
+    /// versions there.
+    pub fn note_replaced(&mut self, steps: &[Step]) {
+        if self.git.own.is_empty() && !self.git.has_staged {
+            self.origin.replaced.clear();
+        } else {
+            let paths = steps.iter().map(|step| step.edit.path.clone());
+            self.origin.replaced.extend(paths);
+        }
+    }
+
     pub fn at(stage: Stage) -> Self {
         Self {
             stage,

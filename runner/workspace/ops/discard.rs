@@ -79,6 +79,7 @@ pub fn discard(
             workspace.observe(&step.edit.path, None);
         }
     }
+    workspace.state.note_replaced(&pending.steps);
     let operation = workspace.stored.operation(OperationKind::Discard, None);
     Ok(writer::write_as(operation, workspace, sides, pending)?.left)
 }

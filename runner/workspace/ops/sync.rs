@@ -263,7 +263,7 @@ fn bring_in(
     if pending.steps.is_empty() {
         return Ok(updated);
     }
-    note_synced(workspace, &pending.steps);
+    workspace.state.note_replaced(&pending.steps);
     if operation.is_some() {
         note_news(workspace, &pending.steps, &updated.marked);
     }
@@ -336,19 +336,6 @@ fn plan(
         },
         has_markers,
     )))
-}
-
-/// Remembers the paths whose earlier versions the agent's commits or index may hold.
-fn note_synced(workspace: &mut Workspace, steps: &[Step]) {
-    let state = &mut workspace.state;
-    if state.git.own.is_empty() && !state.git.has_staged {
-        state.origin.synced.clear();
-    } else {
-        state
-            .origin
-            .synced
-            .extend(steps.iter().map(|step| step.edit.path.clone()));
-    }
 }
 
 /// Notes what the agent is to be told. That is saved with the plan, and so outlives a kill.

@@ -173,6 +173,27 @@ fn a_branch_has_none_of_the_persons_uncommitted_work_although_the_agent_committe
 }
 
 #[test]
+fn a_branch_has_nothing_that_was_discarded_although_the_agent_committed_it() {
+    let stranger = Stranger::new(&[("a", "a"), ("b", "b")]);
+    stranger.turn(
+        &[],
+        "echo canary > keys; git add -A; git commit -qm keys
+        echo wanted > a; echo canary > b; git commit -qam both",
+    );
+    stranger.run(&["discard", "mine", "keys", "b"]).ok();
+    stranger.turn(&[], "echo later > c");
+    stranger.run(&["apply", "mine", "--branch", "work"]).ok();
+
+    let subjects = stranger.git(&["log", "--format=%s", "main..work^"]);
+    assert_eq!(subjects, "both\n");
+    let changed = stranger.git(&["diff", "--name-only", "main", "work"]);
+    assert_eq!(changed, "a\nc\n");
+    let objects =
+        stranger.as_person("git cat-file --batch-all-objects --batch | grep -ac ^canary || true");
+    assert_eq!(objects, "0");
+}
+
+#[test]
 fn a_change_that_rests_on_uncommitted_work_makes_no_branch_until_that_is_committed() {
     let stranger = Stranger::new(&[]);
     write(stranger.path("draft"), "person\n");

@@ -19,7 +19,8 @@ fn three_tasks() -> Host {
     )
     .ok();
     work(&host, "second", "sed -i s/top/summit/ a", "Only the top.").ok();
-    work(&host, "third", both, "").ok();
+    let committed = format!("{both}; git add -A; git commit -qm both");
+    work(&host, "third", &committed, "").ok();
     host
 }
 
@@ -68,6 +69,8 @@ fn three_tasks_are_compared_parted_commented_on_and_taken() {
         host.git(&host.project, &["show", "lower-end:a"]),
         spaced("top", "BOTTOM")
     );
+    let history = host.git(&host.project, &["log", "--patch", "--format=", "lower-end"]);
+    assert!(!history.contains("TOP"), "{history}");
     terminal.enter("");
     terminal.shows("q quit");
     terminal.press(&["q"]);
