@@ -98,6 +98,15 @@ impl Failure {
         };
         text::for_display(&report)
     }
+
+    /// Returns the message and its hint as Markdown that is only text, with no full stop.
+    pub fn to_markdown(&self) -> String {
+        let message = text::quoted(self);
+        match &self.hint {
+            Some(hint) => format!("{message} ({})", text::quoted(hint.replace('`', "'"))),
+            None => message,
+        }
+    }
 }
 
 impl fmt::Display for Failure {
@@ -167,5 +176,19 @@ impl Failure {
     pub fn carried_by<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
         let inner = error.downcast_ref::<io::Error>()?.get_ref()?;
         inner.downcast_ref::<Carried>().map(|carried| &carried.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_has_the_hint_and_neither_part_is_markup() {
+        let failure = Failure::new("![a](b) is full").with_hint("run `prune ![c](d)`");
+        assert_eq!(
+            failure.to_markdown(),
+            "`![a](b) is full` (`run 'prune ![c](d)'`)"
+        );
     }
 }

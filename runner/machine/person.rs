@@ -6,7 +6,6 @@ use futures_util::future::BoxFuture;
 
 use crate::base::failure::Failure;
 use crate::base::task::lock;
-use crate::base::text;
 use crate::config::answers::Permit;
 
 /// The log lists this many refused requests of a turn.
@@ -58,7 +57,7 @@ impl PersonChannel {
 
     /// Tells the person of a failure. Its words are quoted, as they may be a machine's.
     pub fn tell_failure(&self, failure: &Failure) {
-        self.tell(&as_markdown(failure));
+        self.tell(&failure.to_markdown());
     }
 
     /// Returns whether the person had agreed to this for good when the machine started.
@@ -114,10 +113,4 @@ impl PersonChannel {
     pub fn take_refused(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.refused))
     }
-}
-
-/// Writes a failure and its hint as Markdown.
-pub fn as_markdown(failure: &Failure) -> String {
-    let hint = failure.hint().map(|hint| format!(" Hint: {hint}."));
-    format!("{}.{}", text::quoted(failure), hint.unwrap_or_default())
 }

@@ -13,7 +13,6 @@ use crate::base::failure::{Context, Result};
 use crate::base::task;
 use crate::base::text::{quoted, some_of};
 use crate::engine::plan::{IdMap, User};
-use crate::machine::person::as_markdown;
 use crate::machine::system_record::{SystemRecord, ask_for_hand_over};
 
 /// The most packages that are remembered. A system has a few hundred that were asked for by name.
@@ -126,9 +125,9 @@ impl System {
             return;
         };
         if let Err(failure) = Box::pin(self.keep_in(state)).await {
-            let cause = as_markdown(&failure);
+            let cause = failure.to_markdown();
             self.machine.person.tell(&format!(
-                "The next machine will lack what this one has installed: {cause}"
+                "The next machine will lack what this one has installed: {cause}."
             ));
         }
     }

@@ -17,7 +17,7 @@ use shims::Shims;
 pub use shims::ToolEnvironment;
 
 use super::Launcher;
-use super::person::{PersonChannel, as_markdown};
+use super::person::PersonChannel;
 use crate::base::failure::{Context, Result};
 use crate::base::machine_paths::{HOME, TOOLS_BASH_ENV};
 use crate::base::task::{self, Task, lock};
@@ -246,7 +246,7 @@ impl Toolchains {
         }));
         for outcome in outcomes.await {
             if let Err(failed) = outcome {
-                notices.push(as_markdown(&failed.failure));
+                notices.push(failed.failure.to_markdown());
             }
         }
 

@@ -142,7 +142,10 @@ impl SignIn {
 
     /// Returns a fresh access token: one that another task or runner has got, or else a new one.
     async fn refresh(&self, headers: HeaderMap) -> Result<Secret, Refusal> {
-        let failed = |failure: Failure| self.refusal(&failure.to_string());
+        let failed = |failure: Failure| match failure.hint() {
+            Some(hint) => self.refusal(&format!("{failure} ({hint})")),
+            None => self.refusal(&failure.to_string()),
+        };
         let _in_this_process = self.refreshing.lock().await;
         let stale = match self.access_token() {
             AccessToken::Fresh(token) => return Ok(token),

@@ -42,11 +42,7 @@ impl Review<'_> {
     }
 
     pub fn notify_failure(&self, failure: &Failure) {
-        let message = quoted(failure);
-        match failure.hint() {
-            Some(hint) => self.notify(&format!("{message} ({})", quoted(hint.replace('`', "'")))),
-            None => self.notify(&message),
-        }
+        self.notify(&failure.to_markdown());
     }
 
     /// Asks a question whose one way to agree is [`YES`]. Returns whether the person agreed, or

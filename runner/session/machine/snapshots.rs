@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::base::failure::Result;
+use crate::base::failure::{Failure, Result};
 use crate::base::text::{counted, quoted, some_of};
 use crate::machine::Machine;
 use crate::volumes::Handle;
@@ -85,8 +85,10 @@ impl Snapshots {
         session: Option<&str>,
         notices: &mut Vec<String>,
     ) -> Self {
-        let mut report =
-            |failure| notices.push(format!("Turns here cannot be undone: {}.", quoted(failure)));
+        let mut report = |failure: Failure| {
+            let cause = failure.to_markdown();
+            notices.push(format!("Turns here cannot be undone: {cause}."));
+        };
         let workspaces = match machine.enter_copies(false) {
             Ok(()) => machine.workspaces(),
             Err(failure) => {
@@ -156,7 +158,7 @@ impl Snapshots {
             }
             Err(failure) => {
                 if has_answered {
-                    let notice = format!("{}. The agent's work is kept.", quoted(failure));
+                    let notice = format!("{}. The agent's work is kept.", failure.to_markdown());
                     notices.of_turn.push(notice);
                 }
                 false
@@ -229,7 +231,7 @@ impl Snapshots {
             if let Err(failure) = &ended
                 && stop_reason.is_some()
             {
-                notices.of_turn.push(quoted(failure));
+                notices.of_turn.push(failure.to_markdown());
             }
             turns.push(ended.unwrap_or_default());
         }

@@ -50,12 +50,8 @@ pub fn kept(paths: &BTreeSet<RelPath>) -> Option<String> {
 }
 
 pub fn failed(failure: &Failure) -> String {
-    let hint = failure.hint().map(|hint| format!(" ({hint})"));
-    format!(
-        "Changes are not crossing: {}{}. The agent's work is kept.",
-        quoted(failure),
-        hint.unwrap_or_default()
-    )
+    let cause = failure.to_markdown();
+    format!("Changes are not crossing: {cause}. The agent's work is kept.")
 }
 
 pub fn lacks_watches(side: Side) -> String {

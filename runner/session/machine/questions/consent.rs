@@ -11,7 +11,6 @@ use super::own_question::OwnQuestion;
 use crate::base::home::Home;
 use crate::base::host::Destination;
 use crate::base::task::{self, lock};
-use crate::base::text::quoted;
 use crate::config::answers::{Answers, Permit};
 use crate::network::egress::Grant;
 
@@ -100,7 +99,7 @@ impl Consent {
         {
             self.respondent.tell(&format!(
                 "Your answer holds only for now: {}.",
-                quoted(failure)
+                failure.to_markdown()
             ));
         }
     }
