@@ -1,13 +1,13 @@
 //! Takes credentials out of an address, and leaves the rest as it was written.
 
-/// How much of an address counts as a credential.
+/// How much of an address counts as a credential. An SSH user with no password never does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strip {
     /// The user and the password. This is for an address that must still work, whose path may have
     /// an `@` and whose query the server may need.
     UserInfo,
     /// All that could be a token: the query, the fragment, and everything up to the `@` before the
-    /// host, even past a slash in a password. An SSH user with no password is no secret, and stays.
+    /// host, even past a slash in a password.
     AnyToken,
 }
 
@@ -16,32 +16,30 @@ pub fn without_credentials(address: &str, strip: Strip) -> String {
     let Some((scheme, rest)) = address.split_once("://") else {
         return address.to_owned();
     };
-    let kept = match strip {
-        Strip::UserInfo => match up_to(rest, &['/', '?', '#']).rfind('@') {
-            Some(at) => &rest[at + 1..],
-            None => rest,
-        },
-        Strip::AnyToken => without_any_token(scheme, rest),
+    let end_of_user = match strip {
+        Strip::UserInfo => up_to(rest, &['/', '?', '#']).rfind('@'),
+        Strip::AnyToken => end_of_any_user(rest),
     };
-    format!("{scheme}://{kept}")
-}
-
-/// Returns what is safe of `rest`, which follows the scheme in an address.
-fn without_any_token<'a>(scheme: &str, rest: &'a str) -> &'a str {
-    let end_of_user = if has_unescaped_password(rest) {
-        rest.rfind('@')
-    } else {
-        // An `@` in the query, or at the start of a folder's name, ends no user.
-        let before_query = up_to(rest, &['?', '#']);
-        let mut signs = before_query.rmatch_indices('@').map(|(at, _)| at);
-        signs.find(|at| !rest[..*at].ends_with('/'))
-    };
-    let kept = match end_of_user {
+    let mut kept = match end_of_user {
         Some(at) if scheme.ends_with("ssh") && !rest[..at].contains(':') => rest,
         Some(at) => &rest[at + 1..],
         None => rest,
     };
-    up_to(kept, &['?', '#'])
+    if strip == Strip::AnyToken {
+        kept = up_to(kept, &['?', '#']);
+    }
+    format!("{scheme}://{kept}")
+}
+
+/// Finds the `@` that ends a user and a password in `rest`, which follows an address's scheme.
+fn end_of_any_user(rest: &str) -> Option<usize> {
+    if has_unescaped_password(rest) {
+        return rest.rfind('@');
+    }
+    // An `@` in the query, or at the start of a folder's name, ends no user.
+    let before_query = up_to(rest, &['?', '#']);
+    let mut signs = before_query.rmatch_indices('@').map(|(at, _)| at);
+    signs.find(|at| !rest[..*at].ends_with('/'))
 }
 
 /// Says whether what looks like a host and a port is a user and the start of a password.
@@ -67,5 +65,15 @@ mod tests {
     fn an_address_that_must_still_work_keeps_its_path_and_query() {
         let stripped = without_credentials("https://me:p@ss@a.test/@scope?v=1", Strip::UserInfo);
         assert_eq!(stripped, "https://a.test/@scope?v=1");
+    }
+
+    #[test]
+    fn an_ssh_user_stays_unless_it_has_a_password() {
+        for strip in [Strip::UserInfo, Strip::AnyToken] {
+            let plain = "ssh://git@a.test/index";
+            assert_eq!(without_credentials(plain, strip), plain);
+            let with_password = without_credentials("ssh://git:pass@a.test/index", strip);
+            assert_eq!(with_password, "ssh://a.test/index");
+        }
     }
 }
