@@ -295,7 +295,8 @@ fn scalar(value: &Value) -> Option<String> {
 
 /// Lists the lines of a text, without comments and empty lines.
 fn lines(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.lines().filter_map(|line| line.split('#').next());
+    let lines = text.split(['\r', '\n']);
+    let lines = lines.filter_map(|line| line.split('#').next());
     lines.map(str::trim).filter(|line| !line.is_empty())
 }
 

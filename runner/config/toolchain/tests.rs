@@ -155,7 +155,7 @@ fn version_files_are_read_as_people_write_them() {
         ),
         (
             ".tool-versions",
-            "nodejs 20.1.0 18 # ours\ngolang\t1.24\nterraform 1",
+            "nodejs 20.1.0 18 # ours\rgolang\t1.24\r\nterraform 1",
             "go=1.24 node=20.1.0 terraform=1",
         ),
         (
