@@ -76,8 +76,10 @@ impl Choice {
         self.sets.insert(0, chosen);
     }
 
-    /// Adds the tools that the others need, and the everyday ones.
+    /// Adds the tools that the others need, and the everyday ones. Doing it again changes nothing.
     pub fn complete(&mut self) {
+        self.sets
+            .retain(|set| matches!(set.origin, Origin::Named | Origin::Found(..)));
         let tools: Vec<_> = self
             .sets
             .iter()
@@ -86,9 +88,10 @@ impl Choice {
         for name in tools.into_iter().flat_map(|tool| &tool.needs) {
             self.push_if_missing(name, Origin::Needed);
         }
-        for (name, tool) in &TABLE.tools {
-            if tool.everyday {
-                self.push_if_missing(name, Origin::Everyday);
+        for (name, tool) in TABLE.tools.iter().filter(|(_, tool)| tool.everyday) {
+            self.push_if_missing(name, Origin::Everyday);
+            for need in &tool.needs {
+                self.push_if_missing(need, Origin::Everyday);
             }
         }
     }
@@ -145,5 +148,27 @@ impl Chosen {
             Origin::Found(folder, _) => Some(folder),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_an_everyday_tool_needs_is_needed_only_once_that_is_named() {
+        let origin_of_ffmpeg = |choice: &Choice| {
+            let chosen = choice.serving("ffmpeg", Path::new("/"));
+            chosen.unwrap().origin.clone()
+        };
+        let mut choice = Choice::make(&[], [], Path::new("/"));
+        let first = choice.sets.clone();
+        choice.complete();
+        assert_eq!(choice.sets, first);
+        assert_eq!(origin_of_ffmpeg(&choice), Origin::Everyday);
+
+        choice.name(&Wanted::usual("chromium"));
+        choice.complete();
+        assert_eq!(origin_of_ffmpeg(&choice), Origin::Needed);
     }
 }
