@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use unicode_width::UnicodeWidthChar;
+
 use crate::base::secret;
 
 /// How many names [`some_of`] spells out.
@@ -57,6 +59,24 @@ pub fn shortened(text: &str, limit: usize) -> String {
     let start: String = text.chars().take(limit - 1).collect();
     let words = start.rsplit_once(' ').map_or(&*start, |(words, _)| words);
     format!("{words}…")
+}
+
+/// Splits a text into pieces of at most `width` columns. There is at least one.
+pub fn split_at_width(text: &str, width: usize) -> Vec<String> {
+    let mut pieces = Vec::new();
+    let mut piece = String::new();
+    let mut used = 0;
+    for letter in text.chars() {
+        let columns = letter.width().unwrap_or(0);
+        if used + columns > width {
+            pieces.push(std::mem::take(&mut piece));
+            used = 0;
+        }
+        piece.push(letter);
+        used += columns;
+    }
+    pieces.push(piece);
+    pieces
 }
 
 /// Returns the first few names, and how many more there are.

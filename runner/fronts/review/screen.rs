@@ -5,7 +5,6 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Paragraph};
-use unicode_width::UnicodeWidthChar;
 
 use super::rows::{Row, RowKind};
 use super::state::{Focus, Question, Review};
@@ -257,7 +256,7 @@ impl DiffPane<'_> {
         let printable = text::for_display(visible).replace('\t', TAB) + cut;
 
         let mut lines = Vec::new();
-        for piece in split_at_width(&printable, width) {
+        for piece in text::split_at_width(&printable, width) {
             let label = if lines.is_empty() { gutter } else { "" };
             let label = Span::from(format!("{label:gutter_width$}")).dim();
             let content = Span::styled(format!("{piece:1}"), style);
@@ -265,24 +264,6 @@ impl DiffPane<'_> {
         }
         lines
     }
-}
-
-/// Splits a text into pieces of at most `width` columns. There is at least one.
-fn split_at_width(text: &str, width: usize) -> Vec<String> {
-    let mut pieces = Vec::new();
-    let mut piece = String::new();
-    let mut used = 0;
-    for letter in text.chars() {
-        let columns = letter.width().unwrap_or(0);
-        if used + columns > width {
-            pieces.push(std::mem::take(&mut piece));
-            used = 0;
-        }
-        piece.push(letter);
-        used += columns;
-    }
-    pieces.push(piece);
-    pieces
 }
 
 /// Returns the footer's two lines: a question, a message or the keys.

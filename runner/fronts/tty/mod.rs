@@ -1,5 +1,6 @@
 //! Joins the person's terminal to a process in a machine, as `ssh` does.
 
+mod dialog;
 mod dropped;
 mod filter;
 mod keys;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
+use super::dialog::{Dialog, NO, wrap};
 use super::keys::Keys;
 use crate::base::{progress, text};
 use crate::session::{OwnQuestion, Respondent};
@@ -18,13 +19,6 @@ const SESSION: &str = "terminal";
 /// question appears.
 const QUIET_PERIOD: Duration = Duration::from_millis(500);
 
-/// The id of the option that refuses.
-const NO: &str = "no";
-/// The rows that neither a question's details nor its options may take.
-const RESERVED_ROWS: usize = 4;
-
-const ESCAPE: char = '\x1b';
-const CTRL_C: char = '\x03';
 const SAVE_CURSOR: &str = "\x1b7";
 const RESTORE_CURSOR: &str = "\x1b8";
 const INVERSE: &str = "\x1b[0;7m";
@@ -103,11 +97,13 @@ impl Interjection {
     pub(super) async fn show(self, keys: &mut Keys) -> bool {
         match self {
             Self::Notice(notice) => {
-                draw(&[format!("acp-runner: {notice}")], Edge::Top);
+                // At the top, it does not hide what the person is typing.
+                let (_, width) = screen_size();
+                draw(&wrap(&format!("acp-runner: {notice}"), width), 1);
                 false
             }
             Self::Question(question, answer) => {
-                let _ = answer.send(ask(&question, keys).await);
+                let _ = answer.send(ask(&question, keys).await.to_owned());
                 true
             }
         }
@@ -115,87 +111,58 @@ impl Interjection {
 }
 
 /// Asks a question at the foot of the screen, erases it, and returns the chosen option's id.
-async fn ask(question: &OwnQuestion, keys: &mut Keys) -> String {
-    let mut options = question.yes.clone();
-    options.push((NO, question.no));
-
-    let (height, _) = screen_size();
-    let room = height.saturating_sub(options.len() + RESERVED_ROWS);
-    let mut lines = vec![question.title.clone()];
-    lines.extend(fitted(question.details().flat_map(str::lines), room));
-    for (number, (_, label)) in (1..).zip(&options) {
-        lines.push(format!("  {number}. {label}"));
-    }
-
-    let top = draw_question(&lines, None);
+async fn ask(question: &OwnQuestion, keys: &mut Keys) -> &'static str {
+    let (height, width) = screen_size();
+    let mut dialog = Dialog::new(question, height, width);
+    let mut foot = Foot::default();
+    foot.show(&dialog.rows());
     while let Ok(Some(_)) = tokio::time::timeout(QUIET_PERIOD, keys.next()).await {}
-    let chosen = read_choice(keys, &lines, options.len()).await;
-    let erase = format!("{SAVE_CURSOR}\x1b[{top};1H{ERASE_BELOW}{RESTORE_CURSOR}");
-    write_now(erase.as_bytes());
 
-    let Some(index) = chosen else {
-        return NO.to_owned();
-    };
-    let (id, _) = options[index];
-    id.to_owned()
-}
-
-/// Reads keys until one of `count` options is entered, and returns its index. Esc and Ctrl-C
-/// choose none.
-async fn read_choice(keys: &mut Keys, lines: &[String], count: usize) -> Option<usize> {
-    let mut chosen = None;
     while let Some(typed) = keys.next().await {
         for key in keys_in(&typed) {
-            match key {
-                '\r' if chosen.is_some() => return chosen,
-                ESCAPE | CTRL_C => return None,
-                _ => chosen = option_index(key).filter(|index| *index < count),
+            if let Some(id) = dialog.press(key) {
+                return id;
             }
+            foot.show(&dialog.rows());
         }
-        draw_question(lines, chosen);
     }
-    chosen
+    NO
 }
 
-/// Draws a question's lines, and under them the number typed so far. Returns their first row.
-fn draw_question(lines: &[String], chosen: Option<usize>) -> usize {
-    let typed = match chosen {
-        Some(index) => (index + 1).to_string(),
-        None => String::new(),
-    };
-    let mut lines = lines.to_vec();
-    lines.push(format!("Type a number and Enter, or Esc for no: {typed}"));
-    draw(&lines, Edge::Foot)
+/// The rows at the foot of the screen that a question has. They are erased when this is dropped.
+#[derive(Default)]
+struct Foot {
+    first_row: Option<usize>,
+}
+
+impl Foot {
+    /// Draws these rows in place of the last ones.
+    fn show(&mut self, rows: &[String]) {
+        self.erase();
+        let (height, _) = screen_size();
+        let first_row = height.saturating_sub(rows.len()) + 1;
+        draw(rows, first_row);
+        self.first_row = Some(first_row);
+    }
+
+    fn erase(&mut self) {
+        if let Some(row) = self.first_row.take() {
+            let erase = format!("{SAVE_CURSOR}\x1b[{row};1H{ERASE_BELOW}{RESTORE_CURSOR}");
+            write_now(erase.as_bytes());
+        }
+    }
+}
+
+impl Drop for Foot {
+    fn drop(&mut self) {
+        self.erase();
+    }
 }
 
 /// Returns the screen's height, and its width, which is at least 1.
 fn screen_size() -> (usize, usize) {
     let (height, width) = console::Term::stdout().size();
     (usize::from(height), usize::from(width).max(1))
-}
-
-/// Wraps lines into at most `room` rows, of which the last then says how many are left out.
-fn fitted<'a>(lines: impl Iterator<Item = &'a str>, room: usize) -> Vec<String> {
-    let mut rows: Vec<_> = lines.flat_map(wrap).collect();
-    if rows.len() > room {
-        let left_out = rows.split_off(room.saturating_sub(1)).len();
-        rows.push(format!(
-            "… and {left_out} more lines, for which this screen has no room"
-        ));
-    }
-    rows
-}
-
-/// Cuts a line into rows of the screen's width.
-fn wrap(line: &str) -> Vec<String> {
-    let (_, width) = screen_size();
-    let letters: Vec<_> = text::one_line(line).chars().collect();
-    letters.chunks(width).map(String::from_iter).collect()
-}
-
-/// Returns the index of the option that a digit stands for.
-fn option_index(key: char) -> Option<usize> {
-    usize::try_from(key.to_digit(10)?.checked_sub(1)?).ok()
 }
 
 /// Returns the keys that the person has pressed. A program can make a terminal send other
@@ -215,29 +182,16 @@ fn keys_in(typed: &[u8]) -> Vec<char> {
     }
 }
 
-/// Where lines are drawn. A notice goes at the top, where it does not hide what the person is
-/// typing.
-#[derive(Clone, Copy)]
-enum Edge {
-    Top,
-    Foot,
-}
-
-/// Draws lines at an edge of the screen. Returns their first row.
-fn draw(lines: &[String], edge: Edge) -> usize {
-    let (height, width) = screen_size();
-    let rows: Vec<_> = lines.iter().flat_map(|line| wrap(line)).collect();
-    let top = match edge {
-        Edge::Top => 1,
-        Edge::Foot => height.saturating_sub(rows.len()) + 1,
-    };
+/// Draws rows over the screen, from the row with this number on.
+fn draw(rows: &[String], first_row: usize) {
+    let (_, width) = screen_size();
     let mut drawn = SAVE_CURSOR.to_owned();
-    for (number, row) in (top..).zip(rows) {
-        let _ = write!(drawn, "\x1b[{number};1H{INVERSE}{row:width$}");
+    for (number, row) in (first_row..).zip(rows) {
+        let padded = console::pad_str(row, width, console::Alignment::Left, None);
+        let _ = write!(drawn, "\x1b[{number};1H{INVERSE}{padded}");
     }
     drawn.push_str(RESTORE_CURSOR);
     write_now(drawn.as_bytes());
-    top
 }
 
 /// Writes to the screen with no buffering. An error is ignored.
