@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::output;
 use crate::base::failure::{Failure, Result};
 use crate::base::text;
-use crate::config::acp_registry::{self, Entry, Index, Key, Offer};
+use crate::config::acp_registry::{self, Index, Key, ListedAgent, Offer};
 use crate::config::part::Part;
 use crate::config::record::{Catalog, Row};
 use crate::part::{self, Store};
@@ -106,7 +106,7 @@ fn table_row(agent: &Value) -> [String; 4] {
 }
 
 /// Returns the shipped row whose part has the same package.
-fn row_for(catalog: &Catalog, entry: &Entry) -> Option<&'static str> {
+fn row_for(catalog: &Catalog, entry: &ListedAgent) -> Option<&'static str> {
     let sources = || entry.offers.iter().flat_map(|offer| &offer.part.sources);
     let is_offered =
         |package: &str| !package.is_empty() && sources().any(|source| source.package == package);
@@ -156,7 +156,7 @@ impl Add {
 }
 
 /// Builds the first of the entry's offers that can be downloaded.
-async fn build<'a>(catalog: &Catalog, entry: &'a Entry) -> Result<&'a Offer> {
+async fn build<'a>(catalog: &Catalog, entry: &'a ListedAgent) -> Result<&'a Offer> {
     let store = Store::connect(&catalog.home).await?;
     let mut missed = Vec::new();
     for offer in &entry.offers {

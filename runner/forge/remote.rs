@@ -13,7 +13,7 @@ use crate::base::home::{Home, resolve_existing};
 use crate::base::text::{self, quoted};
 use crate::config::trust::Trust;
 use crate::workspace::git::settings::{self, without_credentials};
-use crate::workspace::git::{Config, Entry, Repository};
+use crate::workspace::git::{Config, ConfigEntry, Repository};
 
 /// The sections and keys that say how a remote is reached, and as whom.
 const TRANSPORT_SECTIONS: [&str; 5] = ["credential", "http", "url", "ssh", "protocol"];
@@ -96,7 +96,7 @@ impl Remotes {
         self.config.push_urls().map(|entry| self.remote(entry))
     }
 
-    fn remote(&self, entry: &Entry) -> Remote {
+    fn remote(&self, entry: &ConfigEntry) -> Remote {
         Remote {
             name: entry.subsection.clone().unwrap_or_default(),
             url: settings::absolute_address(&entry.value, &self.repository.top),

@@ -9,7 +9,7 @@ use crate::base::host::{Destination, HostPattern};
 use crate::base::secret::Secret;
 use crate::base::text;
 use crate::config::record::{Address, Agent, Broker, Environment, OAuth, Setting};
-use crate::network::broker::{Key, Place, Route, SignIn};
+use crate::network::broker::{Key, KeyScope, Route, SignIn};
 
 /// The first of the broker's ports, above the range that Linux hands out by chance.
 ///
@@ -154,7 +154,7 @@ fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
             .iter()
             .filter(|other| is_trusted || !other.trusted)
         {
-            places.push(Place {
+            places.push(KeyScope {
                 host: other.host.or_at(HTTPS_PORT),
                 addresses: None,
                 paths: other.paths.clone(),
@@ -175,10 +175,10 @@ fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
 }
 
 /// Returns the place that the agent dials as `dialled`, and that the broker sends to `upstream`.
-fn place(dialled: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<Place> {
+fn place(dialled: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<KeyScope> {
     let host = Destination::of_url(&dialled.0)?.into();
     let addresses = [dialled.0.clone(), upstream.0.clone()];
-    Some(Place {
+    Some(KeyScope {
         host,
         addresses: Some(addresses),
         paths,

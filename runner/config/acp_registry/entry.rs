@@ -65,7 +65,7 @@ struct Method {
 }
 
 /// An agent of the index, once it has been checked.
-pub struct Entry {
+pub struct ListedAgent {
     pub id: Id,
     pub name: Option<String>,
     pub description: Option<String>,
@@ -87,7 +87,7 @@ pub(super) fn part_name(id: &str) -> String {
     format!("registry-{id}")
 }
 
-impl Entry {
+impl ListedAgent {
     /// Checks an entry. `is_local` lets it name a download with no TLS.
     pub(super) fn read(entry: &Value, is_local: bool) -> Result<Self> {
         let whole = entry.to_string();

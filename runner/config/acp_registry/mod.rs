@@ -9,7 +9,7 @@ mod record;
 use std::path::Path;
 use std::time::Duration;
 
-pub use entry::{Entry, Offer};
+pub use entry::{ListedAgent, Offer};
 pub use record::{Key, remove_part, store};
 use serde_json::Value;
 use url::Url;
@@ -77,7 +77,7 @@ impl Index {
     }
 
     /// Finds the entry of this id, and checks it.
-    pub fn entry(&self, id: &str) -> Result<Entry> {
+    pub fn entry(&self, id: &str) -> Result<ListedAgent> {
         let Some(found) = self.entries.iter().find(|entry| entry["id"] == id) else {
             let ids = self.entries.iter().filter_map(|entry| entry["id"].as_str());
             let hint = match text::nearest(id, ids) {
@@ -86,7 +86,7 @@ impl Index {
             };
             return Err(Failure::new(format!("{} has no agent {id}", self.origin)).with_hint(hint));
         };
-        Entry::read(found, self.is_local)
+        ListedAgent::read(found, self.is_local)
             .map_err(|why| Failure::new(format!("{}: entry {id}: {why}", self.origin)))
     }
 }

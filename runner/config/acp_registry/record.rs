@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Offer, is_variable_name, part_name};
+use super::entry::{ListedAgent, Offer, is_variable_name, part_name};
 use crate::base::document::{self, Format, edit};
 use crate::base::failure::{Context, Failure, Result};
 use crate::base::machine_paths::HOME;
@@ -45,7 +45,7 @@ impl FromStr for Key {
     }
 }
 
-impl Entry {
+impl ListedAgent {
     /// Returns the text of the record that an earlier `agents add` wrote. Any other agent of that
     /// id is an error, since the entry's program would get its keys and its sign-in.
     pub fn earlier_record(&self, catalog: &Catalog) -> Result<Option<String>> {
@@ -72,7 +72,12 @@ impl Entry {
 
 /// Writes an entry's part and its record. Returns a sentence for each thing of an earlier record's
 /// that was replaced.
-pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> Result<Vec<String>> {
+pub fn store(
+    catalog: &Catalog,
+    entry: &ListedAgent,
+    offer: &Offer,
+    keys: &[Key],
+) -> Result<Vec<String>> {
     let id = &entry.id;
     let part = &offer.part;
     let earlier = entry.earlier_record(catalog)?;
@@ -109,7 +114,7 @@ pub fn store(catalog: &Catalog, entry: &Entry, offer: &Offer, keys: &[Key]) -> R
 }
 
 /// Returns the record for an entry that has none yet.
-fn new_record(entry: &Entry, offer: &Offer) -> Value {
+fn new_record(entry: &ListedAgent, offer: &Offer) -> Value {
     // Nobody knows where such an agent keeps its sign-in, so its whole home is its state.
     let machine = json!({ "part": offer.part.name, "state": HOME });
     json!({

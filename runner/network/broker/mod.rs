@@ -13,7 +13,7 @@ use axum::response::Response;
 use cookies::Cookies;
 use hyper::header::HeaderValue;
 use hyper::{HeaderMap, Method, Request, StatusCode};
-pub use route::{Key, Place, Route};
+pub use route::{Key, KeyScope, Route};
 use route::{Routing, StandInHeader, judge};
 pub use sign_in::SignIn;
 use url::Url;

@@ -42,12 +42,12 @@ pub struct Route {
     /// Where the key comes from, and how to replace it.
     pub origin: [String; 2],
     pub(super) key: Key,
-    pub(super) places: Vec<Place>,
+    pub(super) places: Vec<KeyScope>,
 }
 
 /// A host at which a key may be used, and the paths for which it may.
 #[derive(Clone)]
-pub struct Place {
+pub struct KeyScope {
     /// What the agent dials.
     pub host: HostPattern,
     /// The address that the agent believes in, and the one that gets its requests. With none, they
@@ -83,7 +83,7 @@ pub(super) enum Routing<'a> {
 }
 
 impl Route {
-    pub fn new(key: Key, places: Vec<Place>) -> Self {
+    pub fn new(key: Key, places: Vec<KeyScope>) -> Self {
         let stand_in = match &key {
             Key::Fixed(_) => {
                 let random = secret::random_hex::<STAND_IN_BYTES>();
@@ -100,7 +100,7 @@ impl Route {
     }
 
     /// Returns the places at the host that was dialled. On a bridged port that is all of them.
-    fn places_at(&self, dialled: Option<&Destination>) -> impl Iterator<Item = &Place> {
+    fn places_at(&self, dialled: Option<&Destination>) -> impl Iterator<Item = &KeyScope> {
         self.places
             .iter()
             .filter(move |place| dialled.is_none_or(|host| place.host.matches(host)))
@@ -130,7 +130,7 @@ impl Route {
     }
 }
 
-impl Place {
+impl KeyScope {
     fn is_moved(&self) -> bool {
         self.addresses
             .as_ref()
@@ -301,7 +301,7 @@ mod tests {
 
     fn route(seen: &str, upstream: &str, path: &str) -> Route {
         let addresses: [Url; 2] = [seen.parse().unwrap(), upstream.parse().unwrap()];
-        let place = Place {
+        let place = KeyScope {
             host: Destination::of_url(&addresses[0]).unwrap().into(),
             addresses: Some(addresses),
             paths: Some(vec![path.into()]),

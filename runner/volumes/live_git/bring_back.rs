@@ -14,7 +14,7 @@ use super::stash::Stash;
 use crate::base::lock::FolderLock;
 use crate::engine::Engine;
 use crate::workspace::fs::DirHandle;
-use crate::workspace::git::index::Entry;
+use crate::workspace::git::index::IndexEntry;
 use crate::workspace::git::operation::Operation;
 use crate::workspace::git::refs::{self, Refs};
 use crate::workspace::git::{BASE_INDEX, Baseline, Config, Git, Staging, can_be_undone, transfer};
@@ -29,7 +29,7 @@ const COPY_IF_CHANGED: &str = r#"cd "$GIT_DIR" && cmp -s index "$1" && exit
 const RENAME: &str = r#"cd "$GIT_DIR" && mv -f "$1" "$2""#;
 
 /// The entry of each changed path in an index, before and after.
-type IndexChanges = BTreeMap<Vec<u8>, [Entry; 2]>;
+type IndexChanges = BTreeMap<Vec<u8>, [IndexEntry; 2]>;
 
 /// What an exchange has done, even if it then failed.
 #[derive(Default)]
@@ -269,7 +269,7 @@ async fn stage(host: &Git, config: &Config, staged: &IndexChanges) -> io::Result
             now.skips_worktree
         };
         let is_merged = matches!(&new.stages[..], [one] if one.ends_with(" 0"));
-        let entry = Entry {
+        let entry = IndexEntry {
             stages: new.stages.clone(),
             skips_worktree: skips_worktree && is_merged,
             is_assumed_unchanged: now.is_assumed_unchanged && is_merged,

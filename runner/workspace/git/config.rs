@@ -26,7 +26,7 @@ const VARIABLES: [(&str, &str, &str); 4] = [
 ];
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct ConfigEntry {
     /// The section and the name are in lower case.
     pub section: String,
     pub subsection: Option<String>,
@@ -39,13 +39,13 @@ pub struct Entry {
 #[derive(Clone, Default)]
 pub struct Config {
     /// The entries are in git's order, in which the last value of a key wins.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ConfigEntry>,
     /// The files that git reads, or would read if they existed or their condition held.
     pub files: Vec<PathBuf>,
     user: PathBuf,
 }
 
-impl Entry {
+impl ConfigEntry {
     /// Returns its key, as `git config` spells it.
     pub fn key(&self) -> String {
         let parts = [
@@ -173,7 +173,7 @@ impl Config {
             for (name, value) in section.body() {
                 // A name with no `=` is true.
                 let is_bare = value.is_empty() && section.value_implicit(&name) == Some(None);
-                self.entries.push(Entry {
+                self.entries.push(ConfigEntry {
                     section: section.header().name().to_string().to_lowercase(),
                     subsection: section.header().subsection_name().map(ToString::to_string),
                     name: name.to_lowercase(),
@@ -189,7 +189,7 @@ impl Config {
         for (source, section, name) in VARIABLES {
             let section = section.to_owned();
             let name = name.to_owned();
-            let entry = |value| Entry {
+            let entry = |value| ConfigEntry {
                 section,
                 subsection: None,
                 name,
@@ -218,7 +218,7 @@ impl Config {
     }
 
     /// Lists each address to which a push to one of the remotes would go.
-    pub fn push_urls(&self) -> impl Iterator<Item = &Entry> {
+    pub fn push_urls(&self) -> impl Iterator<Item = &ConfigEntry> {
         self.entries.iter().filter(|entry| {
             let remote = entry.subsection.as_deref().unwrap_or_default();
             let has_no_other = || self.get_in("remote", remote, "pushurl").is_none();

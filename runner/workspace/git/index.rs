@@ -17,16 +17,16 @@ const EMPTY: [&str; 2] = [
 
 /// What an index says of one path. The default says nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct IndexEntry {
     /// `mode id stage`, once for a merged path and up to three times for one in conflict.
     pub stages: Vec<String>,
     pub skips_worktree: bool,
     pub is_assumed_unchanged: bool,
 }
 
-pub type Entries = BTreeMap<Vec<u8>, Entry>;
+pub type Entries = BTreeMap<Vec<u8>, IndexEntry>;
 
-impl Entry {
+impl IndexEntry {
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.stages
             .iter()
@@ -78,7 +78,10 @@ impl Git {
     }
 
     /// Lists each path that differs from the index of `older`, with its entries there and here.
-    pub async fn changes_since(&self, older: &Self) -> io::Result<BTreeMap<Vec<u8>, [Entry; 2]>> {
+    pub async fn changes_since(
+        &self,
+        older: &Self,
+    ) -> io::Result<BTreeMap<Vec<u8>, [IndexEntry; 2]>> {
         let (old, new) = tokio::try_join!(older.listing(), self.listing())?;
         let mut changes = BTreeMap::new();
         if old == new {
@@ -91,7 +94,7 @@ impl Git {
         }
         changes.extend(
             old.into_iter()
-                .map(|(path, old)| (path, [old, Entry::default()])),
+                .map(|(path, old)| (path, [old, IndexEntry::default()])),
         );
 
         if changes
@@ -118,7 +121,7 @@ impl Git {
             |(stage, path): (&String, &Vec<u8>)| [stage.as_bytes(), b"\t", path, b"\0"].concat();
         let lines: Vec<_> = removals.chain(stages).flat_map(line).collect();
         self.update_index("--index-info", &lines).await?;
-        let with = |has: fn(&Entry) -> bool| -> Vec<u8> {
+        let with = |has: fn(&IndexEntry) -> bool| -> Vec<u8> {
             let marked = entries.iter().filter(|(_, entry)| has(entry));
             marked
                 .flat_map(|(path, _)| [path, &b"\0"[..]].concat())

@@ -63,7 +63,7 @@ pub fn tracked(
     let entries = Index::of(&parts, hash_length)
         .entries
         .into_iter()
-        .filter_map(Entry::checked);
+        .filter_map(RawEntry::checked);
     Ok(entries
         .filter(|(path, mode)| keep(path, *mode))
         .map(|(path, _)| path)
@@ -72,7 +72,7 @@ pub fn tracked(
 
 /// Returns each path with its mode, in one file of an index. It ends early where that is damaged.
 pub fn entries(index: &[u8], hash_length: usize) -> impl Iterator<Item = (RelPath, u32)> {
-    Reader::new(index, hash_length).filter_map(Entry::checked)
+    Reader::new(index, hash_length).filter_map(RawEntry::checked)
 }
 
 /// An object that an index names.
@@ -90,7 +90,7 @@ pub fn objects(repository: &Repository, hash_length: usize) -> io::Result<Vec<Na
         entries,
         extensions,
     } = Index::of(&parts, hash_length);
-    let of_entry = |Entry { path, mode, id, .. }| Named {
+    let of_entry = |RawEntry { path, mode, id, .. }| Named {
         id,
         mode,
         path: Some(path),
@@ -138,7 +138,7 @@ pub fn with_checkout_of(
     Ok(index)
 }
 
-struct Entry {
+struct RawEntry {
     path: Vec<u8>,
     mode: u32,
     id: ObjectId,
@@ -146,7 +146,7 @@ struct Entry {
     more_flags: u16,
 }
 
-impl Entry {
+impl RawEntry {
     fn sort_key(&self) -> (&[u8], u16) {
         (&self.path, self.flags & STAGE)
     }
@@ -178,7 +178,7 @@ impl Entry {
 /// An index as git sees it. Its entries are in no order.
 #[derive(Default)]
 struct Index<'a> {
-    entries: Vec<Entry>,
+    entries: Vec<RawEntry>,
     extensions: Vec<(&'a [u8; 4], &'a [u8])>,
 }
 
@@ -214,7 +214,7 @@ impl<'a> Index<'a> {
 
     /// Adds the entries of a split index's shared part, less those that have been deleted or
     /// replaced since. The replacements come first among our own, and have no paths.
-    fn lay_over(&mut self, shared: Vec<Entry>, bitmaps: &[u8]) {
+    fn lay_over(&mut self, shared: Vec<RawEntry>, bitmaps: &[u8]) {
         let mut shared: Vec<_> = shared.into_iter().map(Some).collect();
         if let Ok((deleted, rest)) = ewah::decode(bitmaps)
             && let Ok((replaced, _)) = ewah::decode(rest)
@@ -280,9 +280,9 @@ impl<'a> Reader<'a> {
 }
 
 impl Iterator for Reader<'_> {
-    type Item = Entry;
+    type Item = RawEntry;
 
-    fn next(&mut self) -> Option<Entry> {
+    fn next(&mut self) -> Option<RawEntry> {
         let entries_left = self.entries_left.checked_sub(1)?;
         let Self {
             rest,
@@ -316,7 +316,7 @@ impl Iterator for Reader<'_> {
             return None;
         }
         self.entries_left = entries_left;
-        Some(Entry {
+        Some(RawEntry {
             path: path.clone(),
             mode,
             id,

@@ -41,7 +41,7 @@ pub use baseline::Baseline;
 pub use carried::{Carried, HOST_REF};
 pub use command::Git;
 pub use committed::{Committed, committed};
-pub use config::{Config, Entry};
+pub use config::{Config, ConfigEntry};
 pub use deliver::deliver;
 pub use follow::{BASE_INDEX, follow};
 pub use modules::{Module, Modules};

@@ -28,13 +28,13 @@ pub struct Modules {
     #[serde(skip)]
     file: PathBuf,
     /// The key is the git directory's path in the copy's own.
-    given: BTreeMap<String, Place>,
+    given: BTreeMap<String, ModulePath>,
 }
 
 /// Where the person has a submodule, or last had it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Place {
+struct ModulePath {
     path: String,
     is_checked_out: bool,
 }
@@ -42,7 +42,7 @@ struct Place {
 /// One of the person's submodules at one moment.
 pub struct Module {
     directory: String,
-    place: Place,
+    place: ModulePath,
     host: Snapshot,
 }
 
@@ -72,7 +72,7 @@ impl Module {
             Some(Self {
                 host: host.ok()?,
                 directory,
-                place: Place {
+                place: ModulePath {
                     path,
                     is_checked_out: true,
                 },
@@ -117,7 +117,7 @@ impl Modules {
     /// Lists the git directory and the old path of each submodule that the person has moved or
     /// no longer has checked out.
     fn left_behind(&self, modules: &[Module]) -> Vec<(String, String)> {
-        let is_left = |(directory, place): &(&String, &Place)| {
+        let is_left = |(directory, place): &(&String, &ModulePath)| {
             let is_same = |now: &Module| now.directory == **directory && now.place == **place;
             place.is_checked_out && !modules.iter().any(is_same)
         };
@@ -197,7 +197,7 @@ impl Modules {
     }
 
     fn note(&mut self, directory: &str, path: &str, is_checked_out: bool) -> io::Result<()> {
-        let place = Place {
+        let place = ModulePath {
             path: path.to_owned(),
             is_checked_out,
         };
@@ -217,7 +217,7 @@ impl Modules {
         persons: &Submodules,
     ) -> io::Result<()> {
         let mut files = outer.files().await?;
-        for (directory, Place { path, .. }) in &self.given {
+        for (directory, ModulePath { path, .. }) in &self.given {
             let Some(below) = RelPath::parse(path.as_bytes()) else {
                 continue;
             };

@@ -31,9 +31,9 @@ pub struct Objects {
     cache: MemoryCappedHashmap,
 }
 
-/// Where an object is. Places sort in the order of their packs.
+/// Where an object is. Locations sort in the order of their packs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum Location {
     Packed { pack: usize, offset: u64 },
     Loose,
 }
@@ -146,23 +146,23 @@ impl Objects {
         })
     }
 
-    pub fn find(&self, id: &ObjectId) -> Option<Place> {
+    pub fn find(&self, id: &ObjectId) -> Option<Location> {
         let packed = self
             .packs
             .iter()
             .enumerate()
             .find_map(|(pack, Bundle { index, .. })| {
-                Some(Place::Packed {
+                Some(Location::Packed {
                     pack,
                     offset: index.pack_offset_at_index(index.lookup(id)?),
                 })
             });
-        packed.or_else(|| self.loose.contains(id).then_some(Place::Loose))
+        packed.or_else(|| self.loose.contains(id).then_some(Location::Loose))
     }
 
-    pub fn read(&mut self, id: &ObjectId, place: Place) -> io::Result<(Kind, Vec<u8>)> {
+    pub fn read(&mut self, id: &ObjectId, place: Location) -> io::Result<(Kind, Vec<u8>)> {
         let mut content = Vec::new();
-        let Place::Packed { pack, .. } = place else {
+        let Location::Packed { pack, .. } = place else {
             let (kind, _, reader) = self.open_loose(id)?;
             reader.take(MAX_UNPACKED as u64).read_to_end(&mut content)?;
             return Ok((kind, content));
@@ -175,8 +175,8 @@ impl Objects {
     }
 
     /// Does as [`Objects::read`] does, but a loose object may be of any size.
-    pub fn stream(&mut self, id: &ObjectId, place: Place) -> io::Result<Opened> {
-        if place == Place::Loose {
+    pub fn stream(&mut self, id: &ObjectId, place: Location) -> io::Result<Opened> {
+        if place == Location::Loose {
             return self.open_loose(id);
         }
         let (kind, content) = self.read(id, place)?;

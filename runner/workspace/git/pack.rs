@@ -13,7 +13,7 @@ use gix_hash::ObjectId;
 use gix_object::Kind;
 use gix_pack::data::entry::Header;
 
-use super::objects::{Objects, Place, damaged, unless_damaged};
+use super::objects::{Location, Objects, damaged, unless_damaged};
 use crate::base::digest::copy_hashed;
 
 const PACK_HEADER: &[u8] = b"PACK\0\0\0\x02";
@@ -57,7 +57,7 @@ impl Pack {
     /// Replaces the content of `file`. `None` if there is nothing to pack.
     pub(super) fn write(
         objects: &mut Objects,
-        mut wanted: Vec<(Place, ObjectId)>,
+        mut wanted: Vec<(Location, ObjectId)>,
         mut file: &File,
     ) -> io::Result<Option<Self>> {
         // The base of a delta comes before it, in the old pack and so in the new one.
@@ -110,11 +110,11 @@ impl Pack {
 fn add(
     objects: &mut Objects,
     id: &ObjectId,
-    place: Place,
+    place: Location,
     origin: &mut Origin,
     out: &mut Output,
 ) -> io::Result<()> {
-    let Place::Packed { pack, offset } = place else {
+    let Location::Packed { pack, offset } = place else {
         return add_whole(objects, id, place, out);
     };
     if origin.number != Some(pack) {
@@ -136,7 +136,7 @@ fn add(
 fn add_whole(
     objects: &mut Objects,
     id: &ObjectId,
-    place: Place,
+    place: Location,
     out: &mut Output,
 ) -> io::Result<()> {
     let (kind, size, mut content) = objects.stream(id, place)?;

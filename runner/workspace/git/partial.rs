@@ -1,6 +1,6 @@
 //! Repositories that lack some of their objects.
 
-use super::config::{Config, Entry};
+use super::config::{Config, ConfigEntry};
 use super::settings::Settings;
 
 /// The remote that promises all that a copy lacks.
@@ -11,7 +11,7 @@ const REFUSAL: &str = "echo 'acp-runner: this copy lacks an object and cannot fe
 const FETCH_ALL: &str = "git fetch --refetch --no-filter --keep";
 
 /// Says whether a setting makes git fetch from its remote whenever an object is missing.
-pub fn names_promisor(entry: &Entry) -> bool {
+pub fn names_promisor(entry: &ConfigEntry) -> bool {
     entry.is("remote.*.promisor") || entry.is("remote.*.partialclonefilter")
 }
 

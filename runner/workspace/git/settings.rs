@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use super::config::{Config, Entry};
+use super::config::{Config, ConfigEntry};
 use crate::base::address::{self, Strip};
 use crate::base::home::resolve_existing;
 
@@ -25,7 +25,7 @@ impl Settings {
     pub fn carried(config: &Config, is_on_own_disk: bool) -> Self {
         let mut settings = Self::default();
         for entry in &config.entries {
-            let Entry {
+            let ConfigEntry {
                 section,
                 subsection,
                 name,

@@ -6,7 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::command::Git;
-use super::index::{Entries, Entry};
+use super::index::{Entries, IndexEntry};
 use super::operation::Operation;
 use super::refs;
 
@@ -18,7 +18,7 @@ const GITLINK: &str = "160000";
 pub struct Staging {
     /// The commit that was checked out. An index means something only beside its commit.
     pub commit: [Option<String>; 2],
-    pub entries: BTreeMap<Vec<u8>, [Entry; 2]>,
+    pub entries: BTreeMap<Vec<u8>, [IndexEntry; 2]>,
     pub operation: Option<[Operation; 2]>,
 }
 

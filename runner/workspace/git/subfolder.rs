@@ -6,7 +6,7 @@
 use std::io;
 
 use super::command::Git;
-use super::index::{self, Entries, Entry};
+use super::index::{self, Entries, IndexEntry};
 use super::refs::HEAD;
 use super::settings::{Settings, pattern_for};
 use crate::workspace::fs::RelPath;
@@ -142,7 +142,7 @@ impl Git {
             match changes.get(&path) {
                 Some(committed) if committed.stages == entry.stages => changes.remove(&path),
                 Some(_) => continue,
-                None => changes.insert(path, Entry::default()),
+                None => changes.insert(path, IndexEntry::default()),
             };
         }
         changes.retain(|path, _| !is_in_folder(path, prefix));
@@ -163,9 +163,9 @@ impl Git {
             let mut words = str::from_utf8(&line[..tab]).ok()?.split(' ');
             let mode = words.next()?;
             let id = words.nth(1)?;
-            let entry = Entry {
+            let entry = IndexEntry {
                 stages: vec![format!("{mode} {id} 0")],
-                ..Entry::default()
+                ..IndexEntry::default()
             };
             Some((line[tab + 1..].to_vec(), entry))
         };

@@ -28,7 +28,7 @@ pub struct Probe {
 }
 
 /// Where a path leads.
-enum Place {
+enum Lookup {
     /// Something is there, under this spelling.
     At(RelPath, Stat),
     Nowhere,
@@ -73,7 +73,7 @@ impl Probe {
                 spelled != path && (paths.contains(spelled) || workspace.get(spelled).is_some())
             };
             let found = match place {
-                Place::At(spelled, stat) if stat.kind().is_some() && !is_another(&spelled) => {
+                Lookup::At(spelled, stat) if stat.kind().is_some() && !is_another(&spelled) => {
                     let known = workspace
                         .get(path)
                         .filter(|seen| is_own && seen.has_stamp(stat.stamp));
@@ -84,7 +84,7 @@ impl Probe {
                     };
                     Found::File(seen, stat.exact_stamp)
                 }
-                Place::Unreadable => Found::Unreadable,
+                Lookup::Unreadable => Found::Unreadable,
                 _ => Found::Absent,
             };
             probe.found.insert(path.clone(), found);
@@ -130,8 +130,8 @@ impl Probe {
         removed: &BTreeSet<RelPath>,
     ) -> io::Result<bool> {
         let mut obstacles = match self.locate(tree, path)? {
-            Place::Blocked(file) => return Ok(!removed.contains(&file)),
-            Place::At(spelled, stat) => vec![(spelled, stat)],
+            Lookup::Blocked(file) => return Ok(!removed.contains(&file)),
+            Lookup::At(spelled, stat) => vec![(spelled, stat)],
             _ => return Ok(false),
         };
         while let Some((path, stat)) = obstacles.pop() {
@@ -158,14 +158,14 @@ impl Probe {
         &mut self,
         tree: &mut dyn Worktree,
         paths: &'a BTreeSet<RelPath>,
-    ) -> io::Result<Vec<(&'a RelPath, Place)>> {
+    ) -> io::Result<Vec<(&'a RelPath, Lookup)>> {
         let mut places = Vec::new();
         let mut open: Vec<_> = paths.iter().collect();
         while !open.is_empty() {
             let mut unlisted = BTreeSet::new();
             for path in std::mem::take(&mut open) {
                 match self.locate(tree, path)? {
-                    Place::Unlisted(folder) => {
+                    Lookup::Unlisted(folder) => {
                         unlisted.insert(folder);
                         open.push(path);
                     }
@@ -182,13 +182,13 @@ impl Probe {
         Ok(places)
     }
 
-    fn locate(&mut self, tree: &mut dyn Worktree, path: &RelPath) -> io::Result<Place> {
+    fn locate(&mut self, tree: &mut dyn Worktree, path: &RelPath) -> io::Result<Lookup> {
         let mut reached = RelPath::default();
         let mut names = path.bytes().split(|byte| *byte == b'/').peekable();
         while let Some(name) = names.next() {
             let listing = match self.listings.get(&reached) {
-                None => return Ok(Place::Unlisted(reached)),
-                Some(None) => return Ok(Place::Unreadable),
+                None => return Ok(Lookup::Unlisted(reached)),
+                Some(None) => return Ok(Lookup::Unreadable),
                 Some(Some(listing)) => listing,
             };
             let mut entry = listing.get_key_value(name);
@@ -205,14 +205,14 @@ impl Probe {
                 break;
             };
             if names.peek().is_none() {
-                return Ok(Place::At(child, stat));
+                return Ok(Lookup::At(child, stat));
             }
             if !stat.is_folder() {
-                return Ok(Place::Blocked(child));
+                return Ok(Lookup::Blocked(child));
             }
             self.folder_modes.insert(child.clone(), stat.mode);
             reached = child;
         }
-        Ok(Place::Nowhere)
+        Ok(Lookup::Nowhere)
     }
 }

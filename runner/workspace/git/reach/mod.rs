@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use gix_hash::ObjectId;
 use gix_object::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
 
-use super::objects::{Objects, Place, digest_of_packs, unless_damaged};
+use super::objects::{Location, Objects, digest_of_packs, unless_damaged};
 use super::pack::Pack;
 use super::subfolder::Placement;
 use super::{Repository, Snapshot, index_file};
@@ -168,7 +168,7 @@ impl Roots {
         objects: &mut Objects,
         held: &Held,
         is_whole: bool,
-    ) -> io::Result<Vec<(Place, ObjectId)>> {
+    ) -> io::Result<Vec<(Location, ObjectId)>> {
         let mut queue: Vec<_> = self.tips.iter().map(|&id| self.link(id, None)).collect();
         if self.has_index {
             let named = index_file::objects(&self.repository, self.hash.len_in_bytes())?;

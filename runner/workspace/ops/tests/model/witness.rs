@@ -30,13 +30,13 @@ pub struct Witness {
     /// What has happened, for a failure to print.
     pub story: Vec<String>,
     /// The folder, under the live workspace's name, and each volume.
-    places: BTreeMap<String, Place>,
+    places: BTreeMap<String, TrackedLines>,
     /// The lines that each workspace has put into the folder, or taken out of it.
     moved_in_folder: BTreeMap<String, Lines>,
 }
 
 #[derive(Default)]
-struct Place {
+struct TrackedLines {
     now: Lines,
     /// The lines that it has had, and has lost at some time.
     dropped: Lines,
@@ -88,7 +88,7 @@ pub fn files_of<'a>(world: &'a mut World, name: &str) -> &'a mut MemoryWorktree 
     }
 }
 
-impl Place {
+impl TrackedLines {
     fn has_had(&self, line: &str) -> bool {
         self.now.contains(line) || self.dropped.contains(line)
     }
