@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::file_op::FileOp;
-use super::files::{Allowance, Answer, Files, Uploader, decode_stamps, encode_requests};
+use super::files::{Allowance, Answer, Files, encode_requests};
 use super::stream::Stream;
+use super::uploader::{Uploader, decode_stamps};
 use super::wire::CHUNK;
 use crate::base::blocking::Waiter;
 

@@ -23,6 +23,7 @@ mod stream;
 mod switchboard;
 #[cfg(test)]
 mod tests;
+mod uploader;
 mod watcher;
 #[allow(dead_code, reason = "shared with the guest, which uses the other half")]
 #[path = "../guest/watches.rs"]
@@ -38,7 +39,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 pub use file_op::{is_partial, partial_name, stamp};
-pub use files::{Answer, Files, Listed, Uploader};
+pub use files::{Answer, Files, Listed};
 pub use limits::MORE_MEMORY;
 pub use listeners::Listeners;
 pub use process::{Output, Process, Status, terminal_size};
@@ -46,6 +47,7 @@ use pump::Pumps;
 pub use pump::Transport;
 pub use stream::Stream;
 use switchboard::{StreamHandle, Switchboard};
+pub use uploader::Uploader;
 pub use watcher::Watcher;
 pub use watches::Report;
 #[cfg(target_os = "linux")]
