@@ -41,6 +41,8 @@ pub struct PersonChannel {
     /// Who is asked for permits, once there is anybody to ask.
     pub approval: OnceLock<Approval>,
     pub confirmer: OnceLock<Confirmer>,
+    /// Whether they read what the machine's commands print, as in a shell.
+    pub(super) reads_output: bool,
     /// What they had agreed to for good when the machine started.
     pub(super) remembered: Vec<Permit>,
     /// What they have not agreed to since the last turn ended.

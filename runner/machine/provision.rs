@@ -192,6 +192,7 @@ async fn open(
     let egress = &network.egress;
     let has_session = !folders.list.is_empty() && provisions.purpose != Purpose::Spare;
     let person = Arc::new(PersonChannel {
+        reads_output: provisions.purpose == Purpose::Shell,
         remembered: take(&mut provisions.remembered),
         ..PersonChannel::default()
     });

@@ -222,12 +222,15 @@ impl Toolchains {
                 wanted.title()
             );
             self.person.tell(&waiting);
-            remark(&mut shim, &waiting).await;
+            if !self.person.reads_output {
+                remark(&mut shim, &waiting).await;
+            }
         }
 
         if let Err(failed) = install.outcome.await {
             remark(&mut shim, &failed.failure.report()).await;
         } else if let Some(differences) = self.compromise_of(&wanted)
+            && !self.person.reads_output
             && (waits || self.person.listener.get().is_none())
         {
             remark(&mut shim, &differences).await;

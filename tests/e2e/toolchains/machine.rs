@@ -44,6 +44,16 @@ fn each_folder_gets_its_own_node_and_the_agent_keeps_its_own() {
 
 #[test]
 #[ignore = "heavy: installs toolchains"]
+fn a_shell_says_once_that_a_command_waits_for_its_install() {
+    let host = Host::with_agent(&json!({}));
+    let ran = host.run(&["shell", "mine", "--", "sh", "-c", "python3 -V"]);
+    let notices = ran.stderr.matches("Installing python").count();
+    assert_eq!(notices, 1, "{}", ran.stderr);
+    assert_holds(ran.ok(), &["Python 3."]);
+}
+
+#[test]
+#[ignore = "heavy: installs toolchains"]
 fn a_live_folders_environment_is_the_machines_own_and_no_cache_lands_in_it() {
     let host = Host::with_agent(&json!({}));
     let files = [
