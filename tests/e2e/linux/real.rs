@@ -84,7 +84,14 @@ fn playwright_and_puppeteer_drive_debians_chromium() {
         await page.setContent('<button onclick=\"this.remove()\">Go</button>')
         await page.click('text=Go') })";
     let script = "require('puppeteer').launch().then(async browser => {
-        console.log('puppeteer says', await (await browser.newPage()).evaluate('6 * 7'))
+        const server = require('http').createServer((_, response) => response.end('6 * 7')).listen()
+        const page = await browser.newPage()
+        await page.goto(`http://localhost:${server.address().port}`, { waitUntil: 'networkidle2' })
+        console.log('puppeteer says', await page.evaluate('eval(document.body.innerText)'))
+        await page.close()
+        const closed = new Promise(resolve => server.close(() => resolve('closed')))
+        const stuck = require('timers/promises').setTimeout(20_000, 'stuck', { ref: false })
+        console.log('its server is', await Promise.race([closed, stuck]))
         await browser.close() })";
     let printed = run_in_project(
         &[
@@ -98,7 +105,10 @@ fn playwright_and_puppeteer_drive_debians_chromium() {
             "node script.js",
         ],
     );
-    assert_holds(printed, &["1 passed", "puppeteer says 42"]);
+    assert_holds(
+        printed,
+        &["1 passed", "puppeteer says 42", "its server is closed"],
+    );
 }
 
 #[test]
