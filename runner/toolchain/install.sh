@@ -16,7 +16,8 @@ work=$prefix.work
 exec 9>>"${prefix%/*}/.${prefix##*/}.lock"
 flock 9
 test ! -e "$description" || exit 0
-clean() { rm -rf "$work"; test -e "$description" || rm -rf "$prefix"; }
+# The work folder goes last, so that half of a set is never there without it.
+clean() { test -e "$description" || rm -rf "$prefix"; rm -rf "$work"; }
 # A package manager removes what it could not finish, so a disk that was full has some room again.
 store_is_full() {
   local min_bytes=$((256 << 20)) min_inodes=1000 blocks block_size inodes free_inodes
