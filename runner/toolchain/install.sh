@@ -24,8 +24,12 @@ store_is_full() {
   read -r blocks block_size inodes free_inodes < <(stat -f -c '%a %S %c %d' "${prefix%/*}") &&
     ((blocks * block_size < min_bytes || (inodes > 0 && free_inodes < min_inodes)))
 }
+# Cleans up, and exits with the status that it is given.
 on_exit() {
-  local status=$?
+  # A second signal must not cut this short. Bash's own report of a killed job can raise one.
+  trap '' TERM PIPE
+  trap - EXIT
+  local status=$1
   # Whatever still runs would go on writing. The machine has no other work.
   kill -KILL -1 2>/dev/null || true
   # The room is measured before the clean-up frees it.
@@ -33,8 +37,8 @@ on_exit() {
   clean
   exit "$status"
 }
-trap on_exit EXIT
-trap 'exit 143' TERM PIPE
+trap 'on_exit $?' EXIT
+trap 'on_exit 143' TERM PIPE
 clean
 mkdir "$work"
 
