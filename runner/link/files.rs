@@ -11,7 +11,7 @@ use tokio_util::io::SyncIoBridge;
 use super::Stream;
 use super::file_op::{ABSENT, ANYTHING, FileOp, UNREADABLE, is_partial};
 use super::process::{Process, collect};
-use super::uploader::{Uploader, decode_stamps};
+use super::uploader::{Uploader, bytes, decode_stamps};
 use super::wire::{CHUNK, Malformed, split_fields};
 use crate::base::task;
 
@@ -92,10 +92,6 @@ pub(super) fn encode_requests(paths: &[PathBuf], op: fn(&[u8]) -> FileOp) -> Vec
         .iter()
         .flat_map(|path| op(bytes(path)).encode())
         .collect()
-}
-
-pub(super) fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_encoded_bytes()
 }
 
 impl Files {

@@ -4,7 +4,6 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use super::file_op::{ABSENT, ANYTHING, FileOp, UNUSED};
-use super::files::bytes;
 use super::wire::CHUNK;
 
 /// One batch of writes, which the machine answers with a stamp for each file.
@@ -117,4 +116,9 @@ pub(super) fn decode_stamps(answer: &[u8]) -> Vec<Option<u64>> {
             stamp => Some(stamp),
         })
         .collect()
+}
+
+/// Returns a path as a request has it.
+pub(super) fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
 }
