@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Editor, Host, Run, assert_holds, free_low_port, serve_text, write};
+use crate::support::{Editor, Host, Run, assert_holds, free_port, serve_text, write};
 
 /// Starts a server that answers `reached`, and returns its `host:port`.
 fn server() -> String {
@@ -162,7 +162,7 @@ fn a_name_with_a_vpns_fake_address_is_reached_and_the_address_itself_is_not() {
 fn bridged_and_published_ports_carry_both_ways() {
     let bridged = server();
     let closed = server();
-    let published = free_low_port();
+    let published = free_port();
     let port: u16 = bridged.split_once(':').unwrap().1.parse().unwrap();
     let host = Host::with_agent(&json!({ "machine": { "ports": [port], "publish": [published] } }));
     let (mut editor, session) = host.session(&["--network", "none"]);

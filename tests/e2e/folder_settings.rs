@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{Host, free_low_port, serve_text, write};
+use crate::support::{Host, free_port, serve_text, write};
 
 #[test]
 fn each_session_of_one_process_has_the_settings_of_its_own_folder() {
@@ -43,7 +43,7 @@ fn ports_that_a_flag_or_the_folders_own_entry_names_need_no_trust() {
     let by_entry = serve_text("reached");
     let by_parent = serve_text("reached");
     let host = Host::with_agent(&json!({}));
-    let outside = free_low_port();
+    let outside = free_port();
     let stranger = host.folder("code/stranger");
     let folders = json!({
         host.root.join("code").to_str().unwrap(): { "machine": { "ports": [by_parent] } },

@@ -9,7 +9,7 @@ use crate::support::{
     Editor, Host, Run, Tmux, assert_holds, elements, free_port, text_between, wait_until,
 };
 
-/// Gives the scripted agent three sign-in methods. With `--oauth` it waits on a random port for a
+/// Gives the scripted agent three sign-in methods. With `--oauth` it waits at `PORT` for a
 /// browser, and keeps what that brings.
 const OAUTH: &str = "const initialize = handlers.initialize;
     handlers.initialize = () => ({ ...initialize(), authMethods: [
@@ -23,12 +23,14 @@ const OAUTH: &str = "const initialize = handlers.initialize;
         fs.writeFileSync('/ahpd/mine/token', \
             `${request.url} ${process.env.REALM} ${process.env.MINE_KEY}`);
         response.end('welcome', () => process.exit(0));
-      }).listen(0, '127.0.0.1', () => console.log(`tty ${process.stdin.isTTY} in ${process.cwd()}, \
-          port ${server.address().port}.`));
+      }).listen(process.env.PORT, '127.0.0.1', () => console.log(`tty ${process.stdin.isTTY} \
+          in ${process.cwd()}, port ${server.address().port}.`));
     });";
 
 fn host_with_sign_in() -> Host {
-    let env = json!({ "SETUP": OAUTH, "MINE_KEY": { "$secret": "host:mine" } });
+    // A port that the machine's kernel chose could be that of another test's server on the host.
+    let port = free_port().to_string();
+    let env = json!({ "SETUP": OAUTH, "PORT": port, "MINE_KEY": { "$secret": "host:mine" } });
     let host = Host::with_agent(&json!({ "env": env }));
     host.secret("host:mine", "canary-77c1");
     host
@@ -61,7 +63,7 @@ fn get(port: u16, path: &str) -> String {
 }
 
 #[test]
-fn a_callback_to_a_random_port_finishes_a_sign_in_that_lasts() {
+fn a_callback_to_a_port_that_the_runner_was_not_told_finishes_a_sign_in_that_lasts() {
     let host = host_with_sign_in();
     let methods = methods(&host);
     let configured = ["up", "mine", "--network", "none"];

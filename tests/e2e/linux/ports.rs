@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{subjects, untrusted_session};
 use crate::mcp::{host_with, with_client};
 use crate::support::{
-    Editor, Host, assert_holds, free_low_port, serve_text, take_low_port, text_between, wait_until,
+    Editor, Host, assert_holds, free_port, serve_text, take_port, text_between, wait_until,
 };
 
 /// Returns a shell command that leaves a server behind, which says `hello` at `port`.
@@ -38,8 +38,8 @@ pub fn greeting_at(port: u16) -> String {
 fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own_is_taken() {
     let host = Host::with_agent(&json!({}));
     let (mut editor, session) = host.session(&[]);
-    let (_persons_own, taken) = take_low_port();
-    let agents_own = free_low_port();
+    let (_persons_own, taken) = take_port();
+    let agents_own = free_port();
     editor.eval(
         &session,
         &format!("require('net').createServer().listen({agents_own})"),
@@ -49,7 +49,7 @@ fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own
     assert_ne!(other, taken);
     assert_eq!(greeting_at(other), "hello");
 
-    let free = free_low_port();
+    let free = free_port();
     editor.sh(&session, &server(free));
     assert_eq!(published(&mut editor, free), free);
     assert_eq!(greeting_at(free), "hello");
@@ -68,7 +68,7 @@ fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own
 #[test]
 fn elsewhere_a_server_is_opened_only_by_a_yes_which_can_be_remembered() {
     let host = Host::with_agent(&json!({}));
-    let port = free_low_port();
+    let port = free_port();
     let start = |option: &'static str| {
         let (mut editor, session) =
             untrusted_session(&host, "stranger", &["--mode", "unrestricted"]);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::ports::{greeting_at, server};
 use crate::support::{
-    Host, RealAgent, Run, Step, assert_holds, fixture, free_low_port, model, read, serve_text,
+    Host, RealAgent, Run, Step, assert_holds, fixture, free_port, model, read, serve_text,
     wait_until, write_files,
 };
 use crate::tui::start_tui;
@@ -187,7 +187,7 @@ fn tui_asks_about_a_host_and_a_port() {
     host.behind_proxy("node", &[("files.test", serve_text("served"))]);
     host.project = host.folder("stranger");
     gemini.install(&host, &model, &json!({}));
-    let port = free_low_port();
+    let port = free_port();
     let steps = [
         gemini.shell("curl -s https://files.test"),
         gemini.shell(&format!("setsid {}\nsleep 1", server(port))),

@@ -57,9 +57,7 @@ pub use files::{binary, fixture, mode_of, node, read, tool, write, write_files, 
 pub use host::Host;
 pub use internet::{Authority, LIAR, read_request_head};
 pub use model::{Model, Step};
-pub use ports::{
-    free_low_port, free_port, listen, serve, serve_text, take_low_port, wait_for_port,
-};
+pub use ports::{free_port, listen, serve, serve_text, take_port, wait_for_port};
 pub use process::{Daemon, Ran, Run, docker, first_line, memory_of, outside_cargo};
 pub use real::{RealAgent, call};
 pub use release::released;

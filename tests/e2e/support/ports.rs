@@ -1,16 +1,28 @@
 //! Servers and free ports on loopback.
+//!
+//! Tests share one loopback, and a machine's ports are bridged to it under their own numbers. So
+//! each port is given out once, and none is one that a kernel would choose by itself.
 
 use std::net::{TcpListener, TcpStream};
 use std::ops::Range;
+use std::sync::{LazyLock, Mutex};
 
 use super::{RUNTIME, wait_until};
 
-/// Ports below those that the kernel hands out by chance, on the host or in a machine.
-const LOW_PORTS: Range<u16> = 10_000..30_000;
+/// These lie above the ports that browsers and `fetch` refuse, and below those that the kernel and
+/// Kubernetes hand out.
+const PORTS: Range<u16> = 11_000..30_000;
+
+/// The ports that have not been given out. They are shuffled, so that two runs rarely meet.
+static UNUSED: LazyLock<Mutex<Vec<u16>>> = LazyLock::new(|| {
+    let mut ports: Vec<_> = PORTS.collect();
+    fastrand::shuffle(&mut ports);
+    Mutex::new(ports)
+});
 
 /// Serves `routes` over HTTP until the tests end, and returns the port.
 pub fn serve(routes: axum::Router) -> u16 {
-    let (listener, port) = bind_any_port();
+    let (listener, port) = take_async_port();
     RUNTIME.spawn(async { axum::serve(listener, routes).await });
     port
 }
@@ -24,7 +36,7 @@ pub fn serve_text(text: &'static str) -> u16 {
 pub fn listen<F: Future<Output = std::io::Result<()>> + Send + 'static>(
     handle: impl Fn(tokio::net::TcpStream) -> F + Send + 'static,
 ) -> u16 {
-    let (listener, port) = bind_any_port();
+    let (listener, port) = take_async_port();
     RUNTIME.spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             tokio::spawn(handle(socket));
@@ -33,31 +45,27 @@ pub fn listen<F: Future<Output = std::io::Result<()>> + Send + 'static>(
     port
 }
 
-fn bind_any_port() -> (tokio::net::TcpListener, u16) {
-    let binding = tokio::net::TcpListener::bind("127.0.0.1:0");
-    let listener = RUNTIME.block_on(binding).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    (listener, port)
+/// Does as [`take_port`] does, for a server on the tests' runtime.
+fn take_async_port() -> (tokio::net::TcpListener, u16) {
+    let (listener, port) = take_port();
+    listener.set_nonblocking(true).unwrap();
+    let _runtime = RUNTIME.enter();
+    (tokio::net::TcpListener::from_std(listener).unwrap(), port)
 }
 
-/// Returns a port on which nothing listens at this moment.
+/// Binds a [free port](free_port). It is taken for as long as the listener lives.
+pub fn take_port() -> (TcpListener, u16) {
+    let port = free_port();
+    (TcpListener::bind(("127.0.0.1", port)).unwrap(), port)
+}
+
+/// Returns a port on which nothing listens, and which no other test is given.
 pub fn free_port() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.local_addr().unwrap().port()
-}
-
-/// Returns a free port that no kernel would choose by itself, so that a machine can use it too.
-pub fn free_low_port() -> u16 {
-    let (_, port) = take_low_port();
-    port
-}
-
-/// Binds a port as [`free_low_port`] chooses it. It is taken for as long as the listener lives.
-pub fn take_low_port() -> (TcpListener, u16) {
     loop {
-        let port = fastrand::u16(LOW_PORTS);
-        if let Ok(listener) = TcpListener::bind(("127.0.0.1", port)) {
-            return (listener, port);
+        let port = UNUSED.lock().unwrap().pop().unwrap();
+        // A listener made to try the port could live on in a child that another test is starting.
+        if TcpStream::connect(("127.0.0.1", port)).is_err() {
+            return port;
         }
     }
 }
