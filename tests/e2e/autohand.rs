@@ -19,11 +19,7 @@ struct WireClient {
 impl WireClient {
     fn start(host: &Host, agent: &str) -> Self {
         let mut command = host.runner(["up", agent, "--wire", "autohand", "--network", "none"]);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).start();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self {
             child: Daemon(child),

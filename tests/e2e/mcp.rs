@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Editor, Host, assert_holds, first_line, fixture, merged, node, read, serve, wait_until,
+    Editor, Host, Run, assert_holds, first_line, fixture, merged, node, read, serve, wait_until,
 };
 
 const TOKEN: &str = "host-only-token";
@@ -25,7 +25,7 @@ fn http_server(node: &mut Command) -> (Child, String, Value) {
         .arg("http")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
-    let mut server = node.spawn().unwrap();
+    let mut server = node.start();
     let port = first_line(&mut server);
     let entry = json!({
         "type": "http", "name": "web", "url": format!("http://127.0.0.1:{port}/mcp"),

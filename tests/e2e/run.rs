@@ -180,8 +180,7 @@ fn a_signal_cancels_the_turn_whether_or_not_the_agent_listens() {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
+            .start();
         let mut lines = BufReader::new(child.stdout.take().unwrap())
             .lines()
             .map(Result::unwrap);
@@ -240,7 +239,7 @@ fn an_agent_whose_words_nobody_reads_is_held_up_and_a_signal_or_a_timeout_ends_t
     let start = |flags: &[&str]| {
         let mut run = host.runner(["run", "mine", flood]);
         let unread = run.args(flags).stdin(Stdio::null()).stdout(Stdio::piped());
-        Daemon(unread.stderr(Stdio::null()).spawn().unwrap())
+        Daemon(unread.stderr(Stdio::null()).start())
     };
     let code_of = |mut run: Daemon| {
         wait_until("the run has ended", || run.0.try_wait().unwrap().is_some());

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
 use super::Stranger;
-use crate::support::{assert_holds, mode_of, read, wait_until, write};
+use crate::support::{Run, assert_holds, mode_of, read, wait_until, write};
 
 #[test]
 fn every_kind_of_change_comes_back() {
@@ -140,8 +140,7 @@ fn an_apply_that_is_killed_finishes_on_the_next_run() {
     let mut apply = apply
         .current_dir(&stranger.folder)
         .stdout(std::process::Stdio::null())
-        .spawn()
-        .unwrap();
+        .start();
     wait_until("it has begun", || stranger.path("1000").exists());
     apply.kill().and_then(|()| apply.wait()).unwrap();
 

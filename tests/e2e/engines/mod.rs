@@ -311,8 +311,7 @@ fn reach_engine_over_ssh(host: &mut Host) -> Daemon {
             "-f",
             &format!("{keys}/sshd_config"),
         ])
-        .spawn()
-        .unwrap(),
+        .start(),
     );
     wait_for_port(port);
 

@@ -78,7 +78,7 @@ impl<'a> Zed<'a> {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0);
-        let group = command.spawn().unwrap();
+        let group = command.start();
         Self {
             host,
             display,

@@ -53,8 +53,7 @@ fn start_gitea(project: &mut Project) -> Daemon {
         gitea("web")
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
+            .start(),
     );
     wait_for_port(port);
     project.host.behind_proxy("node", &[("forge.test", port)]);
@@ -136,11 +135,7 @@ fn a_real_sshd_is_pushed_to_and_fetched_from_with_a_key_that_stays_on_the_host()
         project.remote.display()
     ));
     let mut sshd = Command::new("/usr/sbin/sshd");
-    let _sshd = Daemon(
-        sshd.args(["-Df", &format!("{keys}/sshd_config")])
-            .spawn()
-            .unwrap(),
-    );
+    let _sshd = Daemon(sshd.args(["-Df", &format!("{keys}/sshd_config")]).start());
     wait_for_port(port);
 
     let mut session = project.session(&[]);

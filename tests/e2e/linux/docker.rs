@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{subjects, untrusted_session};
 use crate::support::{
-    Daemon, Editor, Host, assert_holds, fixture, free_port, read, serve_text, wait_until, write,
+    Daemon, Editor, Host, Run, assert_holds, fixture, free_port, read, serve_text, wait_until,
+    write,
 };
 
 const COMPOSE: &str = r#"
@@ -206,8 +207,7 @@ fn a_registry_that_is_open_for_downloads_serves_pulls_and_takes_no_push() {
         command
             .arg("serve")
             .arg(host.root.join("registry.yml"))
-            .spawn()
-            .unwrap(),
+            .start(),
     );
     host.behind_proxy("node", &[("registry.test", port)]);
     let name = "registry.test/team/small";

@@ -89,12 +89,9 @@ fn a_kill_at_any_moment_loses_nothing_of_either_side() {
 #[test]
 fn a_file_that_is_being_written_crosses_once_it_is_closed_even_by_the_machines_end() {
     let mut live = LiveFolder::open(prepared("echo old > host.log"));
-    let mut writer = std::fs::File::options();
-    let mut writer = writer
-        .append(true)
-        .open(live.host.project.join("host.log"))
-        .unwrap();
-    std::io::Write::write_all(&mut writer, b"half").unwrap();
+    let hold = "exec 3>>host.log; printf half >&3; echo open; exec sleep 600";
+    let mut writer = Background::start(live.host.program("sh").args(["-c", hold]));
+    writer.wait_for("open");
     let append = "globalThis.log = fs.openSync(session.cwd + '/agent.log', 'a'); \
         fs.writeSync(log, 'line'); fs.appendFileSync(session.cwd + '/host.log', '')";
     live.editor.eval(&live.session, append);

@@ -58,8 +58,7 @@ fn a_build_that_is_killed_counts_for_nothing_and_holds_up_no_other() {
     let mut build = host
         .runner(["parts", "build", &part.name])
         .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
+        .start();
     wait_until("the part is being finished", || {
         part.volumes().iter().any(|tree| {
             let builder = docker(["ps", "--quiet", "--filter", &format!("volume={tree}")]).stdout;

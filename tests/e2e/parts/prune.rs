@@ -39,7 +39,7 @@ fn an_old_part_goes_only_when_no_home_or_machine_needs_it() {
     assert_holds(&prune(&host)["kept"], &["another runner home uses it"]);
 
     let mut shell = other.runner(["shell", "tool", "--", "sh", "-c", "touch ready; cat"]);
-    let mut shell = shell.stdin(Stdio::piped()).spawn().unwrap();
+    let mut shell = shell.stdin(Stdio::piped()).start();
     wait_until("the machine runs", || other.project.join("ready").exists());
     part.pin(&other, &site.put("new.tar", &release("new")), "");
     assert_holds(
@@ -138,7 +138,7 @@ impl PrivateEngine {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         let mut engine = Self {
-            daemon: daemon.spawn().unwrap(),
+            daemon: daemon.start(),
             folder,
             address,
         };

@@ -15,7 +15,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Host, first_line};
+use crate::support::{Daemon, Host, Run, first_line};
 pub use client::{AhpClient, SESSION, said};
 
 /// A running `serve`. Dropping it kills the process.
@@ -31,11 +31,7 @@ impl Serve {
 
     /// Starts a host whose first line of output is its URL.
     fn launch(command: &mut Command) -> Self {
-        let mut child = command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).start();
         let url = first_line(&mut child);
         Self {
             url,

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-use super::{Daemon, assert_holds, read, wait_until};
+use super::{Daemon, Run, assert_holds, read, wait_until};
 
 /// A running command. It is killed when this is dropped.
 pub struct Background {
@@ -22,8 +22,7 @@ impl Background {
             .stdin(Stdio::null())
             .stdout(stdout)
             .stderr(stderr)
-            .spawn()
-            .unwrap();
+            .start();
         Self {
             daemon: Daemon(child),
             output,

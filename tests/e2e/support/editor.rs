@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
-use super::{Ran, WAIT_TIMEOUT};
+use super::{Ran, Run, WAIT_TIMEOUT};
 
 /// The answer to a request: its result, or its error object.
 pub type Answer = Result<Value, Value>;
@@ -40,7 +40,7 @@ impl Editor {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(log.reopen().unwrap());
-        let mut child = command.process_group(0).spawn().unwrap();
+        let mut child = command.process_group(0).start();
         let stdout = BufReader::new(child.stdout.take().unwrap());
         // No queue, so that a test that reads nothing is an editor that reads nothing.
         let (sender, lines) = mpsc::sync_channel(0);

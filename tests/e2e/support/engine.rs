@@ -88,7 +88,7 @@ impl OwnEngine {
 
     /// Starts the engine, and waits until it answers. A test calls it only after a stop.
     pub fn start(&mut self) {
-        let mut daemon = self.command.spawn().unwrap();
+        let mut daemon = self.command.start();
         let address = self.address();
         wait_until("the engine answers", || {
             assert!(

@@ -3,6 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::process::STARTING;
+
 const EXECUTABLE_MODE: u32 = 0o755;
 const PERMISSION_BITS: u32 = 0o777;
 
@@ -41,7 +43,11 @@ pub fn node() -> PathBuf {
 /// Writes a file, and makes the folders above it.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
     std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
-    std::fs::write(path, content).unwrap();
+    let written = {
+        let _no_child_starts = STARTING.write().unwrap();
+        std::fs::write(path, content)
+    };
+    written.unwrap();
 }
 
 /// Writes each `(path, text)` below `folder`.

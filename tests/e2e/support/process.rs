@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::RwLock;
 
 use serde_json::Value;
 
@@ -16,6 +17,12 @@ const CARGO_VARIABLES: [&str; 4] = [
     "LD_LIBRARY_PATH",
 ];
 
+/// Is shared while a child is started, and held alone while a file is written.
+///
+/// A child has all that the tests have open until it runs its program. The runner would take a file
+/// for one that is still being written, and the kernel would refuse to run it.
+pub(super) static STARTING: RwLock<()> = RwLock::new(());
+
 /// A command that has ended. Nothing about it is checked until a test calls one of its methods.
 #[derive(Debug)]
 pub struct Ran {
@@ -25,8 +32,11 @@ pub struct Ran {
     pub stderr: String,
 }
 
-/// Lets a [`Command`] be run to its end, with its output captured.
+/// Lets a [`Command`] be started, or run to its end with its output captured.
 pub trait Run {
+    /// Starts the command. Tests call this in place of [`Command::spawn`].
+    fn start(&mut self) -> Child;
+
     /// Runs the command with `input` on its stdin.
     fn run_with(&mut self, input: impl AsRef<[u8]>) -> Ran;
 
@@ -37,12 +47,20 @@ pub trait Run {
 }
 
 impl Run for Command {
+    fn start(&mut self) -> Child {
+        let started = {
+            let _starting = STARTING.read().unwrap();
+            self.spawn()
+        };
+        started.unwrap()
+    }
+
     fn run_with(&mut self, input: impl AsRef<[u8]>) -> Ran {
         let piped = self
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child = piped.spawn().unwrap();
+        let mut child = piped.start();
         let mut stdin = child.stdin.take().unwrap();
         let input = input.as_ref().to_vec();
         // The child may print before it has read all of its input.
