@@ -69,35 +69,36 @@ fn a_trusted_folders_server_is_on_the_host_at_once_and_at_a_free_port_if_its_own
 fn elsewhere_a_server_is_opened_only_by_a_yes_which_can_be_remembered() {
     let host = Host::with_agent(&json!({}));
     let port = free_port();
-    let start = |option: &'static str| {
+    let open = |option: &'static str| {
         let (mut editor, session) =
             untrusted_session(&host, "stranger", &["--mode", "unrestricted"]);
         editor.answer_with(option);
-        editor.sh(&session, &server(port));
         (editor, session)
     };
-    let until_asked = |editor: &mut Editor, session: &str| {
-        wait_until("the question comes", || {
-            editor.sh(session, "true");
-            !subjects(editor).is_empty()
-        });
-        // A question that comes just as a turn ends is withdrawn, and put again.
-        editor.sh(session, "true");
-        assert!(subjects(editor).iter().all(|about| *about == "publish"));
-        subjects(editor).len()
+    // The turn stays open for the question, since one that comes just as it ends is put again.
+    let serve_until_answered = |editor: &mut Editor, session: &str| {
+        let script = format!("sh({}); await cancelled", json!(server(port)));
+        let turn = editor.send_prompt(session, &script);
+        editor.wait_for(|message| message["params"]["update"]["status"] == "completed");
+        editor.cancel(session);
+        editor.answer(turn).unwrap();
     };
-    let (mut editor, session) = start("no");
-    let asked = until_asked(&mut editor, &session);
+
+    let (mut editor, session) = open("no");
+    serve_until_answered(&mut editor, &session);
     editor.sh(&session, "true");
-    assert_eq!(subjects(&editor).len(), asked);
+    assert_eq!(subjects(&editor), ["publish"]);
     drop(TcpListener::bind(("127.0.0.1", port)).unwrap());
     editor.close().ok();
 
-    let (mut editor, session) = start("always");
-    until_asked(&mut editor, &session);
+    let (mut editor, session) = open("always");
+    serve_until_answered(&mut editor, &session);
+    assert_eq!(subjects(&editor), ["publish"]);
     assert_eq!(greeting_at(published(&mut editor, port)), "hello");
     editor.close().ok();
-    let (mut editor, _) = start("no");
+
+    let (mut editor, session) = open("no");
+    editor.sh(&session, &server(port));
     assert_eq!(greeting_at(published(&mut editor, port)), "hello");
 }
 
