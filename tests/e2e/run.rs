@@ -245,15 +245,18 @@ fn an_agent_whose_words_nobody_reads_is_held_up_and_a_signal_or_a_timeout_ends_t
         wait_until("the run has ended", || run.0.try_wait().unwrap().is_some());
         run.0.wait().unwrap().code()
     };
+    let stalled = host.project.join("stalled");
     for flags in [&[][..], &["--json"]] {
         let run = start(flags);
         wait_until("the agent is held up", || {
             let peak = memory_of(run.0.id(), "VmHWM");
             assert!(peak < 100 << 20, "{peak}");
-            std::fs::remove_file(host.project.join("stalled")).is_ok()
+            stalled.exists()
         });
         kill_process(Pid::from_child(&run.0), Signal::TERM).unwrap();
         assert_eq!(code_of(run), Some(143));
+        // Until the machine has gone, its agent can write the file again.
+        host.sh("rm stalled");
     }
     assert_eq!(code_of(start(&["--timeout", "5s"])), Some(124));
 }

@@ -115,11 +115,13 @@ fn a_conflict_leaves_the_persons_version_and_both_are_told() {
     live.begin_turn();
     // Nothing crosses while the file is open, so both change the same line.
     live.agent(
-        "(exec 3>>top.txt; until test -e go; do sleep 0.05; done) >/dev/null 2>&1 & sleep 0.2",
+        "(exec 3>>top.txt; touch /tmp/open; until test -e go; do sleep 0.05; done
+            exec 3>&-; rm /tmp/open) >/dev/null 2>&1 &",
     );
+    live.agent_comes_to_see("ls /tmp/open", "/tmp/open");
     live.agent("echo agent > top.txt");
     live.person("echo person > top.txt; touch go");
-    live.agent_comes_to_see("ls go; sleep 0.2", "go");
+    live.agent_comes_to_see("test -e /tmp/open || echo closed", "closed");
     live.end_turn();
     assert_holds(live.said(), &["both changed `top.txt`"]);
     assert_eq!(live.person("cat top.txt"), "person");
