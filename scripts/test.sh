@@ -98,6 +98,17 @@ install_heavy_tools() {
   install_neovim_plugin nvim-lua/plenary.nvim b9fd5226c2f76c951fc8ed5923d85e4de065e509
 }
 
+# Prints the start of each failure's message in a log of the tests. A log is read from its end.
+repeat_failures() {
+  # shellcheck disable=SC2016 # The program is awk's.
+  local program='
+    /^---- .* stdout ----$/ { left = 20 }
+    /^(failures:|note: run with|stack backtrace)/ { left = 0 }
+    left && NF { print substr($0, 1, 300); left-- }
+  '
+  awk "$program" "$1" >&2
+}
+
 run_tests() {
   local flags=()
   if [[ ${1:-} == --full ]]; then
@@ -125,7 +136,12 @@ run_tests() {
   # variable is set for the tests' programs alone, so the compiler stays the stable one.
   local with_times='target."cfg(all())".runner = ["env", "RUSTC_BOOTSTRAP=1"]'
   flags+=(--test-threads 4 -Zunstable-options --report-time)
-  (cd "$root" && cargo test --locked --no-fail-fast --tests --config "$with_times" -- "${flags[@]}" "$@")
+  local log=$target/tests.log
+  local command=(cargo test --locked --no-fail-fast --tests --config "$with_times")
+  if ! (cd "$root" && "${command[@]}" -- "${flags[@]}" "$@") | tee "$log"; then
+    repeat_failures "$log"
+    fail "the tests failed; their output is in $log"
+  fi
   (($# > 0)) || cargo_here test --locked --doc
 }
 
