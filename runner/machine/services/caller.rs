@@ -1,6 +1,7 @@
 //! A program in the machine that has made a request, with its standard streams.
 
 use std::io;
+use std::time::Instant;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,8 @@ const MAX_FIELD: usize = 2 << 20;
 
 /// A program in the machine that has made a request.
 pub struct Caller {
+    /// When its request came.
+    pub began: Instant,
     stream: Stream,
     has_ended: CancellationToken,
     input: Option<DuplexStream>,
@@ -42,6 +45,7 @@ impl Caller {
             }
         });
         let caller = Self {
+            began: Instant::now(),
             stream,
             has_ended,
             input: Some(input),
