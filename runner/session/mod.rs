@@ -30,7 +30,7 @@ pub use controls::{Choice, Control, Controls, ControlsUpdate, Role, items};
 pub use event::{Event, Listener, SessionEvent, text_of};
 pub use inbox::Approver;
 pub use machine::{
-    EngineMachines, Notices, OwnQuestion, Respondent, Snapshots, Summary, connect_respondent,
+    EngineMachines, NO, Notices, OwnQuestion, Respondent, Snapshots, Summary, connect_respondent,
     describe_held, folders_of_session,
 };
 pub use pool::Pool;

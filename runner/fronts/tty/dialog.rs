@@ -3,10 +3,8 @@
 //! A question that does not fit has pages. No option can be chosen before the last has been shown.
 
 use crate::base::text;
-use crate::session::OwnQuestion;
+use crate::session::{NO, OwnQuestion};
 
-/// The id of the option that refuses.
-pub const NO: &str = "no";
 const ESCAPE: char = '\x1b';
 const CTRL_C: char = '\x03';
 /// The rows that are kept for the lines under the options.

@@ -8,10 +8,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
-use super::dialog::{Dialog, NO, wrap};
+use super::dialog::{Dialog, wrap};
 use super::keys::Keys;
 use crate::base::{progress, text};
-use crate::session::{OwnQuestion, Respondent};
+use crate::session::{NO, OwnQuestion, Respondent};
 
 /// The id of the terminal's only session.
 const SESSION: &str = "terminal";

@@ -22,7 +22,7 @@ use futures_util::future::BoxFuture;
 pub use held::describe_held;
 use notifier::Notifier;
 pub use past::folders_of_session;
-pub use questions::{OwnQuestion, Respondent, connect_respondent};
+pub use questions::{NO, OwnQuestion, Respondent, connect_respondent};
 use sandbox::Sandbox;
 pub use snapshots::{Notices, Snapshots, Summary};
 

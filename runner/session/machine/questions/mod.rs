@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use consent::Consent;
 pub use consent::Respondent;
-pub use own_question::{ABOUT_APPLY, OwnQuestion, YES, new_tool_call_id, text_block};
+pub use own_question::{ABOUT_APPLY, NO, OwnQuestion, YES, new_tool_call_id, text_block};
 
 use crate::machine::{Launcher, Machine};
 

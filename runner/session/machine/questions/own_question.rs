@@ -9,7 +9,8 @@ use crate::gate::{Channel, OWN_META};
 
 /// The id of the option that agrees for now.
 pub const YES: &str = "yes";
-const NO: &str = "no";
+/// The id of the option that refuses.
+pub const NO: &str = "no";
 /// The subject of a question whether changes may be written into the person's folder.
 pub const ABOUT_APPLY: &str = "apply";
 
