@@ -62,8 +62,8 @@ impl Brokered {
 
     /// Has the broker hold the sign-in of the agent `id`.
     pub fn add_sign_in(&mut self, id: &str, sign_in: Arc<SignIn>, oauth: &OAuth) {
-        let places = place(&oauth.address, &oauth.address, Some(oauth.paths.clone()));
-        let mut route = Route::new(Key::SignIn(sign_in), places.into_iter().collect());
+        let scopes = scope(&oauth.address, &oauth.address, Some(oauth.paths.clone()));
+        let mut route = Route::new(Key::SignIn(sign_in), scopes.into_iter().collect());
         route.origin = [
             "your sign-in".into(),
             format!("run `acp-runner login {id}`"),
@@ -142,10 +142,10 @@ fn dialled_address(broker: &Broker) -> Option<&Address> {
 fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
     let upstream = &broker.upstream;
     let dialled = dialled_address(broker);
-    let mut places = Vec::new();
-    if let Some(mut main) = place(dialled.unwrap_or(upstream), upstream, broker.paths.clone()) {
+    let mut scopes = Vec::new();
+    if let Some(mut main) = scope(dialled.unwrap_or(upstream), upstream, broker.paths.clone()) {
         main.open.clone_from(&broker.open);
-        places.push(main);
+        scopes.push(main);
     }
     // A gateway's key is nothing to the vendor's other hosts.
     if dialled == Some(upstream) {
@@ -154,7 +154,7 @@ fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
             .iter()
             .filter(|other| is_trusted || !other.trusted)
         {
-            places.push(KeyScope {
+            scopes.push(KeyScope {
                 host: other.host.or_at(HTTPS_PORT),
                 addresses: None,
                 paths: other.paths.clone(),
@@ -163,7 +163,7 @@ fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
         }
     }
 
-    let mut route = Route::new(Key::Fixed(Secret::new(key)), places);
+    let mut route = Route::new(Key::Fixed(Secret::new(key)), scopes);
     let matching = broker
         .prefixes
         .iter()
@@ -174,8 +174,8 @@ fn route_for(broker: &Broker, key: &str, is_trusted: bool) -> Route {
     route
 }
 
-/// Returns the place that the agent dials as `dialled`, and that the broker sends to `upstream`.
-fn place(dialled: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<KeyScope> {
+/// Returns the scope that the agent dials as `dialled`, and that the broker sends to `upstream`.
+fn scope(dialled: &Address, upstream: &Address, paths: Option<Vec<String>>) -> Option<KeyScope> {
     let host = Destination::of_url(&dialled.0)?.into();
     let addresses = [dialled.0.clone(), upstream.0.clone()];
     Some(KeyScope {

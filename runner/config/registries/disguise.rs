@@ -35,7 +35,7 @@ pub struct Disguise {
 
 /// A segment of the path, or a value in the query, that stays on the host.
 struct HiddenPart {
-    place: AddressPart,
+    position: Position,
     /// The ways in which a server may write it, the longest first.
     spellings: Vec<Swap>,
     /// The part as the person wrote it.
@@ -44,7 +44,7 @@ struct HiddenPart {
 }
 
 /// Where in an address a hidden part is.
-enum AddressPart {
+enum Position {
     /// What is before it, up to its slash, in the machine's address and in the real one.
     Path { seen: String, real: String },
     /// The parameter's name and its `=`.
@@ -99,7 +99,7 @@ impl StandIns {
 }
 
 impl HiddenPart {
-    fn new(real: &str, place: AddressPart, host: &Host, stand_ins: &mut StandIns) -> Self {
+    fn new(real: &str, position: Position, host: &Host, stand_ins: &mut StandIns) -> Self {
         let pattern = stand_ins.pattern(real);
         let decoded = percent_decode_str(real).decode_utf8_lossy().into_owned();
         let encoded = form_urlencoded::byte_serialize(decoded.as_bytes()).collect();
@@ -122,7 +122,7 @@ impl HiddenPart {
         }
         let spellings = spellings.into_iter().map(swap).collect();
         Self {
-            place,
+            position,
             spellings,
             real: real.to_owned(),
             is_unique,
@@ -141,21 +141,21 @@ impl HiddenPart {
     /// Returns whether the request has the real part, as it has if the folder's own files name the
     /// registry.
     fn is_known_to(&self, request: &str) -> bool {
-        match &self.place {
-            AddressPart::Path { real, .. } => request.starts_with(&format!("{real}{}", self.real)),
-            AddressPart::Query(name) => request.contains(&format!("{name}{}", self.real)),
+        match &self.position {
+            Position::Path { real, .. } => request.starts_with(&format!("{real}{}", self.real)),
+            Position::Query(name) => request.contains(&format!("{name}{}", self.real)),
         }
     }
 
     /// Returns what is before and after it where an address at `origin` is written out.
     fn contexts(&self, origin: &str) -> Vec<(String, String)> {
         let authority = origin.rsplit('/').next().unwrap_or(origin);
-        let around = match &self.place {
-            AddressPart::Query(name) => return vec![(name.clone(), String::new())],
-            AddressPart::Path { seen, .. } if seen == "/" => {
+        let around = match &self.position {
+            Position::Query(name) => return vec![(name.clone(), String::new())],
+            Position::Path { seen, .. } if seen == "/" => {
                 vec![(format!("{authority}/"), ""), ("/".to_owned(), "/")]
             }
-            AddressPart::Path { seen, .. } => vec![(seen.clone(), "")],
+            Position::Path { seen, .. } => vec![(seen.clone(), "")],
         };
         let spelled = |(before, after): (String, &'static str)| {
             SLASHES.map(|slash| (before.replace('/', slash), after.replace('/', slash)))
@@ -174,8 +174,8 @@ fn hide_in_query(query: &str, host: &Host, stand_ins: &mut StandIns) -> Vec<Hidd
         };
         let is_long = unknown(value, host).len() >= SHORTEST_BARE;
         if is_long || !is_ordinary(value, name.trim_end_matches('='), host) {
-            let place = AddressPart::Query(name.to_owned());
-            parts.push(HiddenPart::new(value, place, host, stand_ins));
+            let position = Position::Query(name.to_owned());
+            parts.push(HiddenPart::new(value, position, host, stand_ins));
         }
     }
     parts
@@ -203,11 +203,11 @@ impl Disguise {
             if token.is_none() && is_ordinary(segment, before, host) {
                 seen += segment;
             } else {
-                let place = AddressPart::Path {
+                let position = Position::Path {
                     seen: seen.clone(),
                     real: real.clone(),
                 };
-                let part = HiddenPart::new(text, place, host, stand_ins);
+                let part = HiddenPart::new(text, position, host, stand_ins);
                 seen += part.seen();
                 parts.push(part);
             }
@@ -243,7 +243,7 @@ impl Disguise {
     /// another form.
     pub fn real_path(&self, path: &str) -> (usize, String) {
         for (index, part) in self.parts.iter().enumerate().rev() {
-            let AddressPart::Path { seen, real } = &part.place else {
+            let Position::Path { seen, real } = &part.position else {
                 continue;
             };
             let Some(below) = path.strip_prefix(seen) else {
@@ -266,7 +266,7 @@ impl Disguise {
             let in_query = self
                 .parts
                 .iter()
-                .filter(|part| matches!(part.place, AddressPart::Query(_)));
+                .filter(|part| matches!(part.position, Position::Query(_)));
             in_query
                 .flat_map(|part| &part.spellings)
                 .any(|spelling| parameter.ends_with(&spelling.seen))

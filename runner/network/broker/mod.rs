@@ -47,7 +47,7 @@ pub(super) enum Relayed {
 impl Route {
     /// Returns the hosts that the proxy inspects for this key.
     pub fn hosts(&self) -> Vec<HostPattern> {
-        let mut hosts: Vec<_> = self.places.iter().map(|place| place.host.clone()).collect();
+        let mut hosts: Vec<_> = self.scopes.iter().map(|scope| scope.host.clone()).collect();
         if let Some(token_host) = self.sign_in().and_then(SignIn::token_host) {
             hosts.push(token_host.into());
         }

@@ -42,7 +42,7 @@ pub struct Route {
     /// Where the key comes from, and how to replace it.
     pub origin: [String; 2],
     pub(super) key: Key,
-    pub(super) places: Vec<KeyScope>,
+    pub(super) scopes: Vec<KeyScope>,
 }
 
 /// A host at which a key may be used, and the paths for which it may.
@@ -83,7 +83,7 @@ pub(super) enum Routing<'a> {
 }
 
 impl Route {
-    pub fn new(key: Key, places: Vec<KeyScope>) -> Self {
+    pub fn new(key: Key, scopes: Vec<KeyScope>) -> Self {
         let stand_in = match &key {
             Key::Fixed(_) => {
                 let random = secret::random_hex::<STAND_IN_BYTES>();
@@ -95,21 +95,21 @@ impl Route {
             stand_in,
             origin: Default::default(),
             key,
-            places,
+            scopes,
         }
     }
 
-    /// Returns the places at the host that was dialled. On a bridged port that is all of them.
-    fn places_at(&self, dialled: Option<&Destination>) -> impl Iterator<Item = &KeyScope> {
-        self.places
+    /// Returns the scopes at the host that was dialled. On a bridged port that is all of them.
+    fn scopes_at(&self, dialled: Option<&Destination>) -> impl Iterator<Item = &KeyScope> {
+        self.scopes
             .iter()
-            .filter(move |place| dialled.is_none_or(|host| place.host.matches(host)))
+            .filter(move |scope| dialled.is_none_or(|host| scope.host.matches(host)))
     }
 
     /// Returns the upstream's address for a request, and whether a record has moved that.
     fn address(&self, dialled: Option<&Destination>, head: &Parts) -> Option<(Url, bool)> {
-        self.places_at(dialled)
-            .find_map(|place| Some((place.address(dialled, head)?, place.is_moved())))
+        self.scopes_at(dialled)
+            .find_map(|scope| Some((scope.address(dialled, head)?, scope.is_moved())))
     }
 
     /// Returns the scheme before the stand-in, if the header's value is one.
@@ -223,7 +223,7 @@ pub(super) fn judge<'a>(
     })
 }
 
-/// Returns the stand-in in a header, if it is that of a route with a place at the dialled host.
+/// Returns the stand-in in a header, if it is that of a route with a scope at the dialled host.
 fn find_stand_in<'a>(
     routes: &'a [Route],
     dialled: Option<&Destination>,
@@ -231,7 +231,7 @@ fn find_stand_in<'a>(
     value: &[u8],
 ) -> Option<StandInHeader<'a>> {
     for route in routes {
-        let is_here = route.places_at(dialled).next().is_some();
+        let is_here = route.scopes_at(dialled).next().is_some();
         if is_here && let Some(scheme) = route.scheme_in(value) {
             return Some(StandInHeader {
                 name,
@@ -250,8 +250,8 @@ fn open_address(routes: &[Route], dialled: Option<&Destination>, head: &Parts) -
     }
     routes
         .iter()
-        .flat_map(|route| route.places_at(dialled))
-        .find_map(|place| place.open_address(dialled?, head))
+        .flat_map(|route| route.scopes_at(dialled))
+        .find_map(|scope| scope.open_address(dialled?, head))
 }
 
 /// Returns what [`Route::address`] does, if the routes of all the stand-ins agree on it.
@@ -301,13 +301,13 @@ mod tests {
 
     fn route(seen: &str, upstream: &str, path: &str) -> Route {
         let addresses: [Url; 2] = [seen.parse().unwrap(), upstream.parse().unwrap()];
-        let place = KeyScope {
+        let scope = KeyScope {
             host: Destination::of_url(&addresses[0]).unwrap().into(),
             addresses: Some(addresses),
             paths: Some(vec![path.into()]),
             open: vec!["/open".into()],
         };
-        Route::new(Key::Fixed(Secret::new("k")), vec![place])
+        Route::new(Key::Fixed(Secret::new("k")), vec![scope])
     }
 
     fn at(host: &str) -> Destination {
