@@ -8,7 +8,7 @@ use std::sync::Once;
 
 use crate::copy;
 use crate::file_op::{ABSENT, FileOp, UNREADABLE, is_conditional, stamp};
-use crate::paths::{as_path, is_absent, is_out_of_reach, make_room, remove};
+use crate::paths::{as_path, is_absent, is_out_of_reach, make_parents, make_room, remove};
 use crate::sys;
 use crate::wire::CHUNK;
 
@@ -32,9 +32,7 @@ pub fn serve() -> io::Result<()> {
             }
             FileOp::Folder(path) => at_path(path, |path| fs::create_dir_all(path))?,
             FileOp::Symlink { path, target } => {
-                at_path(path, |path| {
-                    make_room(path).and_then(|()| symlink(as_path(target), path))
-                })?;
+                at_path(path, |path| link(path, as_path(target)))?;
             }
             FileOp::HardLink { path, target } => {
                 at_path(path, |path| {
@@ -148,10 +146,55 @@ fn write(path: &Path, mode: u32, size: u64, input: &mut impl Read) -> io::Result
         return Err(ErrorKind::UnexpectedEof.into());
     }
     file.set_permissions(Permissions::from_mode(mode))?;
+    put_in_place(&partial, path)
+}
+
+/// Replaces whatever is at `path`, in one step, with a symbolic link. Another machine that shares
+/// the volume may be following the link, or making it too.
+fn link(path: &Path, target: &Path) -> io::Result<()> {
+    let partial = copy::Partial::beside(path);
+    make_parents(&partial.0)?;
+    symlink(target, &partial.0)?;
+    put_in_place(&partial, path)
+}
+
+/// Gives a partial file its name, even if a folder has that.
+fn put_in_place(partial: &copy::Partial, path: &Path) -> io::Result<()> {
     match fs::rename(&partial.0, path) {
         Err(error) if error.kind() == ErrorKind::IsADirectory => {
             remove(path).and_then(|()| fs::rename(&partial.0, path))
         }
         renamed => renamed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs `work` on one path many times, from several threads at once.
+    fn race(work: impl Fn(&Path) -> io::Result<()> + Sync) {
+        let scratch = tempfile::tempdir().expect("there is a temporary folder");
+        let path = scratch.path().join("folder/link");
+        let repeat = || (0..500).try_for_each(|_| work(&path));
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| repeat().expect("no helper is in another's way"));
+            }
+        });
+    }
+
+    #[test]
+    fn a_link_that_several_machines_make_at_once_is_never_missing() {
+        race(|path| {
+            link(path, Path::new("target"))?;
+            assert_eq!(path.read_link()?, Path::new("target"));
+            Ok(())
+        });
+    }
+
+    #[test]
+    fn what_another_machine_has_just_removed_counts_as_removed() {
+        race(|path| link(path, Path::new("target")).and_then(|()| remove(path)));
     }
 }

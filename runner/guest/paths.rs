@@ -25,11 +25,17 @@ pub fn make_parents(path: &Path) -> io::Result<()> {
 
 /// Removes a file, a link or a whole folder, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
+    let removed = fs::symlink_metadata(path).and_then(|found| {
+        if found.is_dir() {
+            fs::remove_dir_all(path)
+        } else {
+            fs::remove_file(path)
+        }
+    });
+    match removed {
+        // Another machine that shares the volume may have come first.
         Err(error) if is_absent(&error) => Ok(()),
-        Err(error) => Err(error),
+        removed => removed,
     }
 }
 
