@@ -368,7 +368,9 @@ impl Builder<'_> {
         let Some(changed) = self.work.changed.get(path) else {
             // The agent may make a file and remove it again, as it does by renaming it.
             let is_own = committed.is_none() && !(self.work.is_not_agents)(path);
-            return Ok(if is_own { version } else { last });
+            // Such a file may be a replaced one under its earlier name, even with other contents.
+            let is_kept = is_own && self.work.replaced.is_empty();
+            return Ok(if is_kept { version } else { last });
         };
         Ok(merge::try_merge(changed.base, committed, version, self.commits)?.unwrap_or(last))
     }

@@ -178,9 +178,13 @@ fn a_branch_has_nothing_that_was_discarded_although_the_agent_committed_it() {
     stranger.turn(
         &[],
         "echo canary > keys; git add -A; git commit -qm keys
-        echo wanted > a; echo canary > b; git commit -qam both",
+        echo canary first > draft; git add -A; git commit -qm draft
+        echo wanted > a; echo canary > b; git commit -qam both
+        rm draft; echo canary second > renamed",
     );
-    stranger.run(&["discard", "mine", "keys", "b"]).ok();
+    stranger
+        .run(&["discard", "mine", "keys", "b", "renamed"])
+        .ok();
     stranger.turn(&[], "echo later > c");
     stranger.run(&["apply", "mine", "--branch", "work"]).ok();
 
