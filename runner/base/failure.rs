@@ -77,6 +77,16 @@ impl Failure {
         Self { kind, ..self }
     }
 
+    /// Returns a failure with this message, and the same hint and kind.
+    #[must_use]
+    pub fn reworded(&self, message: impl Into<String>) -> Self {
+        Self {
+            hint: self.hint.clone(),
+            kind: self.kind,
+            ..Self::new(message)
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         self.kind
     }
@@ -182,6 +192,16 @@ impl Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reworded_failure_keeps_its_hint_and_kind() {
+        let failure = Failure::new("no key")
+            .with_hint("sign in")
+            .with_kind(Kind::NeedsSignIn);
+        let reworded = failure.reworded(format!("cannot start: {failure}"));
+        assert_eq!(reworded.report(), "cannot start: no key\nhint: sign in");
+        assert_eq!(reworded.kind(), Kind::NeedsSignIn);
+    }
 
     #[test]
     fn a_notice_has_the_hint_and_neither_part_is_markup() {

@@ -99,12 +99,7 @@ fn stopped() -> Failure {
 
 /// Returns `failure` with the last of the agent's stderr after its message.
 fn with_stderr(failure: &Failure, tail: &str) -> Failure {
-    let message = format!("{failure}\nthe last of its stderr:\n{tail}");
-    let extended = Failure::new(message).with_kind(failure.kind());
-    match failure.hint() {
-        Some(hint) => extended.with_hint(hint),
-        None => extended,
-    }
+    failure.reworded(format!("{failure}\nthe last of its stderr:\n{tail}"))
 }
 
 impl Supervisor {

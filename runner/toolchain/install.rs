@@ -32,11 +32,7 @@ impl Installer {
         let Err(cause) = Self::install_in_builder(store, wanted).await else {
             return Ok(());
         };
-        let failure = Failure::new(format!("cannot install {}: {cause}", wanted.title()));
-        match cause.hint() {
-            Some(hint) => Err(failure.with_hint(hint)),
-            None => Err(failure),
-        }
+        Err(cause.reworded(format!("cannot install {}: {cause}", wanted.title())))
     }
 
     async fn install_in_builder(store: &Store, wanted: &Wanted) -> Result<()> {

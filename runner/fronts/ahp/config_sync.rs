@@ -42,11 +42,7 @@ impl SessionHandle {
                         locked.publish_values(std::slice::from_ref(&control));
                     });
                     let message = format!("{} was not set to {value}: {failure}", control.name);
-                    let refusal = Failure::new(message);
-                    return Err(match failure.hint() {
-                        Some(hint) => refusal.with_hint(hint),
-                        None => refusal,
-                    });
+                    return Err(failure.reworded(message));
                 }
             }
             done.push(control.id);
