@@ -41,6 +41,12 @@ pub enum Wanted {
 /// An agent, and its task.
 type AgentAndTask = (String, Option<String>);
 
+#[derive(Default)]
+struct Names {
+    agents: BTreeSet<String>,
+    tasks: BTreeSet<String>,
+}
+
 impl TargetArgs {
     /// Returns the agent and task that are meant. If several could be, the person is asked.
     pub fn place(&self, home: &Home, wanted: Wanted) -> Result<Place> {
@@ -49,9 +55,16 @@ impl TargetArgs {
             .as_ref()
             .map(|task| task.name().unwrap_or(Task::DEFAULT));
         if let Some(name) = &self.name {
-            let is_agent = Catalog::open(home)?.ids()?.contains(name);
-            if is_agent || self.task.is_some() || !self.has_task(home, name)? {
+            let mut agents = Catalog::open(home)?.ids()?;
+            if agents.contains(name) || self.task.is_some() {
                 return Ok(self.named(name.clone(), self.task.clone()));
+            }
+            let worked = self.worked_here(home)?;
+            if !worked.tasks.contains(name) {
+                // Work outlives its agent's record.
+                agents.extend(worked.agents);
+                refuse_mistyped_task(name, &worked.tasks, &agents)?;
+                return Ok(self.named(name.clone(), None));
             }
             task_name = Some(name);
         }
@@ -87,7 +100,8 @@ impl TargetArgs {
         };
         let catalog = Catalog::open(home)?;
         let agents = catalog.ids()?;
-        let is_name = agents.contains(name) || self.task.is_none() && self.has_task(home, name)?;
+        let is_name = agents.contains(name)
+            || self.task.is_none() && self.worked_here(home)?.tasks.contains(name);
         let is_typo = text::nearest(name, agents.iter().map(String::as_str)).is_some();
         let is_path = name.contains(['/', '.']) || self.here()?.join(name).exists() || !is_typo;
         if is_path && !is_name {
@@ -97,9 +111,15 @@ impl TargetArgs {
         }
     }
 
-    fn has_task(&self, home: &Home, name: &str) -> Result<bool> {
-        let mut names = self.candidates(home, Wanted::History)?.into_keys();
-        Ok(names.any(|(_, task)| task.as_deref().unwrap_or(Task::DEFAULT) == name))
+    /// Returns the names in the past of the folder and of those above it.
+    fn worked_here(&self, home: &Home) -> Result<Names> {
+        let mut names = Names::default();
+        for (agent, task) in self.candidates(home, Wanted::History)?.into_keys() {
+            let task = task.unwrap_or_else(|| Task::DEFAULT.into());
+            names.agents.insert(agent);
+            names.tasks.insert(task);
+        }
+        Ok(names)
     }
 
     pub fn here(&self) -> Result<PathBuf> {
@@ -144,6 +164,22 @@ impl TargetArgs {
             }
         }
         Ok(found)
+    }
+}
+
+/// Fails if `name` is most likely a slip for a task's.
+fn refuse_mistyped_task(
+    name: &str,
+    tasks: &BTreeSet<String>,
+    agents: &BTreeSet<String>,
+) -> Result<()> {
+    let known = tasks.iter().chain(agents).map(String::as_str);
+    match text::nearest(name, known) {
+        Some(meant) if tasks.contains(meant) => {
+            let message = format!("there is no task or agent {}", text::one_line(name));
+            Err(Failure::new(message).with_hint(format!("did you mean {meant}?")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -37,6 +37,8 @@ fn a_command_takes_no_name_a_tasks_or_a_path_and_lists_when_that_is_ambiguous() 
     let both = ["name one: mine --task login, mine --task other"];
     host.run(&["apply"]).fails_with(&both);
     host.run(&["diff", "mien"]).fails_with(&["mine"]);
+    host.run(&["log", "lgoin"])
+        .fails_with(&["no task or agent lgoin", "did you mean login?"]);
     host.run(&["apply", "other"]).ok();
     assert_eq!(host.run(&["tasks", "--json"]).json()[1]["state"], "applied");
     // Only one has changes now, but to discard takes a name.
