@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Editor, Host, RealAgent, Run, model};
+use crate::support::{Editor, Host, RealAgent, Run, model, outside_cargo};
 
 /// Returns a cargo for `folder`, with a target folder that is kept between runs.
 fn cargo(folder: &Path) -> Command {
@@ -13,7 +13,7 @@ fn cargo(folder: &Path) -> Command {
     if !target.exists() {
         copy_dependencies(&target.join("debug"));
     }
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = outside_cargo(env!("CARGO"));
     cargo.current_dir(folder).env("CARGO_TARGET_DIR", target);
     cargo
 }

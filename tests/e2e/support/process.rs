@@ -117,8 +117,11 @@ pub fn docker<S: AsRef<std::ffi::OsStr>>(args: impl IntoIterator<Item = S>) -> R
 
 /// Returns a command without the variables that cargo sets for a test. They would make build
 /// scripts run again, and another Rust load this one's libraries.
+///
+/// It builds as a user does, with no clippy, whose settings are in the checkout alone.
 pub fn outside_cargo(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
+    command.env_remove("RUSTC_WORKSPACE_WRAPPER");
     for (name, _) in std::env::vars() {
         if CARGO_VARIABLES.iter().any(|start| name.starts_with(start)) {
             command.env_remove(name);
