@@ -1,5 +1,6 @@
 //! The installed binary needs nothing of the checkout.
 
+use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
@@ -24,6 +25,9 @@ fn copy_dependencies(to: &Path) {
     let built = Path::new(env!("CARGO_BIN_EXE_acp-runner"))
         .parent()
         .unwrap();
+    // Other tests build released runners there, and cargo holds this lock while it writes.
+    let lock = File::open(built.join(".cargo-lock")).unwrap();
+    lock.lock().unwrap();
     let folders = ["build", "deps", ".fingerprint"].map(|name| built.join(name));
     Command::new("cp")
         .arg("-pR")
