@@ -1,6 +1,7 @@
 //! All that a release has stored, as one small archive: its folders, its home and its volumes.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -142,9 +143,24 @@ fn assert_nothing_private(tar: &Path, token: &str) {
     ] {
         assert!(
             !text.contains(unwanted),
-            "the archive would hold {unwanted}"
+            "the archive would hold {unwanted}, in {:?}",
+            members_holding(&bytes, unwanted)
         );
     }
+}
+
+/// Returns the paths of the tar's files that hold `text`.
+fn members_holding(tar: &[u8], text: &str) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for member in tar::Archive::new(tar).entries().unwrap() {
+        let mut member = member.unwrap();
+        let mut content = Vec::new();
+        member.read_to_end(&mut content).unwrap();
+        if String::from_utf8_lossy(&content).contains(text) {
+            paths.push(member.path().unwrap().into_owned());
+        }
+    }
+    paths
 }
 
 /// Runs `script` in the host's root. `$0` is a container with these volumes under `/volumes`.
