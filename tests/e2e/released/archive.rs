@@ -21,6 +21,9 @@ const MEMBERS: [&str; 6] = [
     "volumes",
     "volumes.json",
 ];
+/// What an archive leaves out: the runner's cache, and those that micromamba fills on an engine
+/// that lacks a part.
+const CACHES: [&str; 3] = ["runner/cache", "user/.cache", "user/.local/share/mamba"];
 /// The label that has a volume's owner.
 const OWNER: &str = "acp-runner.home";
 const MAX_ARCHIVE_BYTES: u64 = 100 << 10;
@@ -77,9 +80,8 @@ impl ReleaseHost {
             "--group=0",
             "--numeric-owner",
         ]);
-        tar.args(["--exclude=runner/cache", "--file"])
-            .arg(&plain)
-            .args(MEMBERS);
+        tar.args(CACHES.map(|cache| format!("--exclude={cache}")));
+        tar.arg("--file").arg(&plain).args(MEMBERS);
         tar.current_dir(&host.root).run().ok();
         assert_nothing_private(&plain, &token);
 
