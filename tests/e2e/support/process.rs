@@ -9,8 +9,10 @@ use serde_json::Value;
 use super::{assert_holds, read, wait_until};
 
 const KIB: usize = 1 << 10;
-/// How the names of the variables that cargo sets for a test begin.
-const CARGO_VARIABLES: [&str; 4] = [
+/// How the names of the variables that a test inherits from its own build begin.
+const CARGO_VARIABLES: [&str; 5] = [
+    // This has clippy compile, whose settings are in the checkout alone.
+    "RUSTC_WORKSPACE_WRAPPER",
     "CARGO_PKG_",
     "CARGO_MANIFEST_",
     "OUT_DIR",
@@ -115,13 +117,10 @@ pub fn docker<S: AsRef<std::ffi::OsStr>>(args: impl IntoIterator<Item = S>) -> R
     Command::new("docker").args(args).run()
 }
 
-/// Returns a command without the variables that cargo sets for a test. They would make build
+/// Returns a command without the variables of the test's own build. They would make build
 /// scripts run again, and another Rust load this one's libraries.
-///
-/// It builds as a user does, with no clippy, whose settings are in the checkout alone.
 pub fn outside_cargo(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
-    command.env_remove("RUSTC_WORKSPACE_WRAPPER");
     for (name, _) in std::env::vars() {
         if CARGO_VARIABLES.iter().any(|start| name.starts_with(start)) {
             command.env_remove(name);
