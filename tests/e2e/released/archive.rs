@@ -21,9 +21,9 @@ const MEMBERS: [&str; 6] = [
     "volumes",
     "volumes.json",
 ];
-/// What an archive leaves out: the runner's cache, and those that micromamba fills on an engine
+/// What an archive leaves out: the runner's cache, and the one that micromamba fills on an engine
 /// that lacks a part.
-const CACHES: [&str; 3] = ["runner/cache", "user/.cache", "user/.local/share/mamba"];
+const CACHES: [&str; 2] = ["runner/cache", "user/.local/share/mamba"];
 /// The label that has a volume's owner.
 const OWNER: &str = "acp-runner.home";
 const MAX_ARCHIVE_BYTES: u64 = 100 << 10;
