@@ -7,7 +7,7 @@ use crate::config::record::{Agent, Environment};
 use crate::link::menu::CANARY_VARIABLE;
 use crate::link::{GUEST, Link, Spawn};
 
-const OF_EVERY_MACHINE: [(&str, &str); 6] = [
+const OF_EVERY_MACHINE: [(&str, &str); 7] = [
     ("HOME", HOME),
     // A repository's subfolder is a mount of its own.
     ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1"),
@@ -17,6 +17,8 @@ const OF_EVERY_MACHINE: [(&str, &str); 6] = [
     ("SHLVL", "1"),
     // Testcontainers sees that it is in a container, and would look for ports at a gateway.
     ("TESTCONTAINERS_HOST_OVERRIDE", "localhost"),
+    // Its Python client goes to that host only in this mode.
+    ("TESTCONTAINERS_CONNECTION_MODE", "docker_host"),
 ];
 
 /// Makes what each process starts with. The variables of the record win over those that were

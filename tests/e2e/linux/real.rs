@@ -122,18 +122,32 @@ fn testcontainers_starts_a_container_and_reaches_its_port() {
         const address = `http://${started.getHost()}:${started.getMappedPort(80)}`
         console.log('heard', await (await fetch(address)).text())
         await started.stop() })()";
+    let python_script = "from urllib.request import urlopen\n\
+        from testcontainers.core.container import DockerContainer\n\
+        from testcontainers.core.wait_strategies import PortWaitStrategy\n\
+        container = DockerContainer('small', command='serve', env={'SAY': 'from-python'})\n\
+        container.with_exposed_ports(80).waiting_for(PortWaitStrategy(80)).start()\n\
+        address = f'http://{container.get_container_host_ip()}:{container.get_exposed_port(80)}'\n\
+        print('heard', urlopen(address).read().decode())\n\
+        container.stop()";
     let image = read(fixture("small-image.sh"));
     let printed = run_in_project(
         &[
             ("package.json", &manifest.to_string()),
             ("test.js", script),
+            ("requirements.txt", "testcontainers==4.15.0"),
+            ("test.py", python_script),
             ("image.sh", &image),
         ],
         &["--docker"],
         // Its reaper is an image of a registry's, which no test may call.
-        &["sh image.sh && npm install && TESTCONTAINERS_RYUK_DISABLED=true node test.js"],
+        &[
+            "sh image.sh && npm install && TESTCONTAINERS_RYUK_DISABLED=true node test.js",
+            "python3 -m venv .venv && .venv/bin/pip install --quiet -r requirements.txt \
+            && TESTCONTAINERS_RYUK_DISABLED=true .venv/bin/python test.py",
+        ],
     );
-    assert_holds(printed, &["heard from-inside"]);
+    assert_holds(printed, &["heard from-inside", "heard from-python"]);
 }
 
 #[test]
